@@ -1,0 +1,92 @@
+"""A function of a few coordinates made of sums over rows, with its gradient and Hessian."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from pmnl.backend.derivatives import chain, gradient, jacobian, upper_hessian
+from pmnl.backend.expressions import PARAMETER, Expr, substitute, total, variables
+from pmnl.backend.program import Program, program
+from pmnl.backend.sums import BoundSum
+
+
+class Outer:
+    """The part that needs no rows: a `base` term, and the `shared` values that the sums use.
+
+    With w the sums' gradient by the shared values s(z), and J the Jacobian of s, the whole has
+    the gradient of ``base + w·s`` and that expression's Hessian plus ``J' H J``.
+    """
+
+    def __init__(self, base: Expr, shared: tuple[Expr, ...], size: int):
+        self.base, self.shared, self.size = base, shared, size
+        self.coordinates = variables(PARAMETER, size)
+        self.weights = variables(PARAMETER, len(shared), first=size)
+        self.values = program((base, *shared))
+
+    @cached_property
+    def first(self) -> Program:
+        weighted = total(map(chain, self.weights, self.shared))
+        return program(gradient(self.base + weighted, self.coordinates))
+
+    @cached_property
+    def second(self) -> tuple[Program, np.ndarray]:
+        """Gradient, Hessian and Jacobian entries, and their places in one stack of rows."""
+        size, first = self.size, self.first.outputs
+        entries = dict(enumerate(first))
+        for (i, j), entry in upper_hessian(first, self.coordinates).items():
+            entries[size * (1 + i) + j] = entries[size * (1 + j) + i] = entry
+        for (i, j), entry in jacobian(self.shared, self.coordinates).items():
+            entries[size * (1 + size + i) + j] = entry
+        return program(tuple(entries.values())), np.array(list(entries), np.intp)
+
+
+@lru_cache(maxsize=256)
+def _outer(base: Expr, shared: tuple[Expr, ...], inner: tuple[Expr, ...], size: int) -> Outer:
+    inputs = variables(PARAMETER, len(inner))
+    return Outer(base, substitute(shared, dict(zip(inputs, inner, strict=True))), size)
+
+
+class Composite:
+    """``base(z) + Σ sums(inner(z))`` for `size` coordinates z.
+
+    The sums' parameters are the expressions `inner`, so one compiled kernel serves every choice
+    of coordinates and base term.
+    """
+
+    def __init__(
+        self, base: Expr, sums: Sequence[BoundSum], inner: tuple[Expr, ...], size: int
+    ) -> None:
+        shared = [part.form.shared for part in sums]
+        self.outer = _outer(base, sum(shared, ()), inner, size)
+        self.sums = tuple(sums)
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, shared), initial=0))]
+
+    @np.errstate(all="ignore")
+    def __call__(self, point: np.ndarray, order: int) -> list[np.ndarray]:
+        """The value and derivatives up to `order`, at a point or along the last axis of a batch."""
+        values = self.outer.values.at(point)
+        shared = values[..., 1:]
+        parts = [f(shared[..., span], order) for f, span in zip(self.sums, self.spans, strict=True)]
+        value = sum((part[0] for part in parts), values[..., 0])
+        if order == 0:
+            return [value]
+        weighted = np.concatenate([point, *(part[1] for part in parts)], axis=-1)
+        if order == 1:
+            return [value, self.outer.first.at(weighted)]
+        second, places = self.outer.second
+        batch, size = point.shape[:-1], self.outer.size
+        height = 1 + size + shared.shape[-1]
+        stack = np.zeros((*batch, height * size))
+        stack[..., places] = second.at(weighted)
+        stack = stack.reshape(*batch, height, size)
+        hessian, slopes = stack[..., 1 : 1 + size, :], stack[..., 1 + size :, :]
+        for part, span in zip(parts, self.spans, strict=True):
+            hessian += slopes[..., span, :].swapaxes(-1, -2) @ part[2] @ slopes[..., span, :]
+        return [value, stack[..., 0, :], hessian]
+
+    def compile(self, order: int) -> None:
+        """Compile the kernels now, for a caller that knows it has much work ahead."""
+        for part in self.sums:
+            part.form.derivatives(order).kernel.compile()

@@ -1,0 +1,86 @@
+"""Compile printed code with Numba, through a cache on disk.
+
+An entry is a folder named by a hash of the code, of what the code calls and of the libraries'
+versions. It is built in private and renamed into place, so processes can share the cache, and it
+carries a checksum, so a damaged entry is rebuilt. The code that runs always comes from memory.
+"""
+
+import hashlib
+import math
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+_compiling = threading.Lock()
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("PMNL_CACHE_DIR") or platformdirs.user_cache_dir("pmnl"))
+
+
+@cache
+def _environment() -> bytes:
+    libraries = [
+        import_module(name).__version__ for name in ("numba", "llvmlite", "numpy", "scipy")
+    ]
+    codegen = import_module("numba.core.registry").cpu_target.target_context.codegen()
+    described = repr((sys.version, libraries, codegen.magic_tuple()))
+    return described.encode() + Path(__file__).with_name("intrinsics.py").read_bytes()
+
+
+def _checksum(entry: Path) -> bytes:
+    files = [entry / "kernel.py", *sorted(entry.rglob("*.nb[ic]"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
+
+
+def _compile(source: str, signature: str, entry: Path | None) -> Any:
+    import numba
+
+    from pmnl.backend import intrinsics
+
+    namespace = {**vars(intrinsics), "np": np, "math": math}
+    for name in set(re.findall(r"special_(\w+)", source)):
+        namespace[f"special_{name}"] = intrinsics.special(name)
+    exec(compile(source, str(entry / "kernel.py") if entry else "<kernel>", "exec"), namespace)
+    return numba.cfunc(signature, cache=entry is not None, error_model="numpy")(namespace["kernel"])
+
+
+def _build_entry(source: str, signature: str, entry: Path) -> Any:
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=entry.parent, prefix="draft-"))
+    try:
+        (draft / "kernel.py").write_text(source, encoding="utf-8")
+        function = _compile(source, signature, draft)
+        with suppress(OSError):  # another process was first
+            (draft / "checksum").write_bytes(_checksum(draft))
+            draft.rename(entry)
+        return function
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@cache
+def compile_function(source: str, signature: str) -> Any:
+    """Compile the function named ``kernel`` in `source` to a C function."""
+    key = hashlib.sha256(f"{signature}\n{source}".encode() + _environment()).hexdigest()
+    entry = cache_directory() / key[:32]
+    with _compiling:
+        # Numba raises RuntimeError when it finds nowhere to keep a cache.
+        with suppress(OSError, RuntimeError):
+            if (entry / "checksum").read_bytes() == _checksum(entry):
+                return _compile(source, signature, entry)
+        with suppress(OSError, RuntimeError):
+            shutil.rmtree(entry, ignore_errors=True)
+            return _build_entry(source, signature, entry)
+        return _compile(source, signature, None)

@@ -1,0 +1,158 @@
+"""Sum expressions over blocks of rows: on NumPy at first, compiled once that pays."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend.expressions import DATA, Expr
+from pmnl.backend.jit import compile_function
+from pmnl.backend.program import Listing, program
+
+# Rough costs in seconds. They are counted rather than timed, so that a script compiles at the
+# same point, and therefore rounds the same way, each time it runs.
+_NUMPY_CALL, _NUMPY_ELEMENT = 4e-7, 6e-10
+_COMPILE_BASE, _COMPILE_STATEMENT = 0.8, 3e-3
+_CALLS_AHEAD = 40
+_THREADED_WORK = 2_000_000  # statements times rows
+_CHUNK_ELEMENTS = 2**20  # of NumPy temporaries alive at once
+
+_CALL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Data columns, shape (columns, rows), and the row at which each block starts or ends."""
+
+    columns: np.ndarray
+    bounds: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) - 1
+
+    def task(self, first: int, last: int) -> np.ndarray:
+        """What a compiled kernel needs to know to sum blocks `first` to `last`."""
+        addresses = [self.bounds.ctypes.data, self.columns.ctypes.data]
+        return np.array([first, last, self.count, self.columns.shape[1], *addresses], np.int64)
+
+
+def thread_count() -> int:
+    """Numba's setting, which follows ``NUMBA_NUM_THREADS`` and so joblib's limit in workers."""
+    return import_module("numba").config.NUMBA_NUM_THREADS
+
+
+class Kernel:
+    """Expressions of a block's parameters (its slots) and a row's data, summed by block.
+
+    Threads divide the blocks among themselves, so sums do not depend on how many there are.
+    """
+
+    def __init__(self, outputs: tuple[Expr, ...], slot_count: int):
+        self.program = program(outputs)
+        self.slot_count = slot_count
+        self._compiled: Any = None
+        self._spent = 0.0
+
+    def _source(self) -> str:
+        listing = Listing(self.program.outputs, compiled=True)
+        once, each = [], []
+        for node, name in listing.inputs:
+            if node.depends == DATA:
+                each.append(f"{name} = data[{node.value} * rows + row]")
+            else:
+                once.append(f"{name} = slots[item * {self.slot_count} + {node.value}]")
+        for node, text in listing.statements:
+            (each if node.depends & DATA else once).append(text)
+        results = list(enumerate(listing.results))
+        once += [f"s{k} = 0.0" for k, _ in results]
+        each += [f"s{k} += {name}" for k, name in results]
+        body = [
+            *once,
+            "for row in range(bounds[block], bounds[block + 1]):",
+            *(f"    {line}" for line in each),
+            *(f"out[item * {len(results)} + {k}] = s{k}" for k, _ in results),
+        ]
+        head = [
+            "def kernel(task_address, slots_address, out_address):",
+            "    task = integers_at(task_address)",
+            "    slots, out = floats_at(slots_address), floats_at(out_address)",
+            "    rows, bounds, data = task[3], integers_at(task[4]), floats_at(task[5])",
+            "    for item in range(task[0], task[1]):",
+            "        block = item % task[2]",
+        ]
+        return "\n".join([*head, *(f"        {line}" for line in body), ""])
+
+    def compile(self) -> int | None:
+        """Compile now, and give the C function's address; None if an op has no compiled form."""
+        if self._compiled is None and self.program.compilable:
+            self._compiled = compile_function(self._source(), "void(int64, int64, int64)")
+            self._call = _CALL(self._compiled.address)
+        return self._compiled and self._compiled.address
+
+    def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
+        """Take slots of shape (..., blocks, slots) to sums of shape (..., blocks, outputs)."""
+        batch = slots.shape[:-2]
+        points = int(np.prod(batch)) if batch else 1
+        length = self.program.length
+        work = length * points * blocks.columns.shape[1]
+        if self._compiled is None:
+            cost = length * _NUMPY_CALL + work * _NUMPY_ELEMENT
+            self._spent += cost
+            if self._spent + _CALLS_AHEAD * cost > _COMPILE_BASE + _COMPILE_STATEMENT * length:
+                self.compile()
+        if self._compiled is not None:
+            return self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)
+        if blocks.count == 1 and not batch:
+            values = self.program(blocks.columns.shape[1:], slots[0], blocks.columns)
+            with np.errstate(all="ignore"):
+                return np.add.reduce(values, 1)[None]
+        sums = self._run_numpy(slots.reshape(points, *slots.shape[-2:]), blocks)
+        return sums.reshape(*batch, *sums.shape[1:])
+
+    @np.errstate(all="ignore")
+    def _run_numpy(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
+        bounds, chunk = blocks.bounds, max(2048, _CHUNK_ELEMENTS // self.program.length)
+        out = np.empty((len(slots), blocks.count, len(self.program.outputs)))
+        cuts = [0, 1] if blocks.count == 1 else np.unique(bounds[:-1] // chunk, True)[1].tolist()
+        for first, last in pairwise(sorted({*cuts, blocks.count})):
+            edges = bounds[first : last + 1]
+            data = blocks.columns[:, edges[0] : edges[-1]]
+            together = max(1, chunk // data.shape[1])
+            for start in range(0, len(slots), together):
+                part = slots[start : start + together, first:last].transpose(2, 0, 1)
+                if last - first > 1:
+                    part = np.repeat(part, np.diff(edges), axis=2)
+                values = self.program((part.shape[1], data.shape[1]), part, data)
+                sums = np.add.reduceat(values, edges[:-1] - edges[0], axis=2)
+                out[start : start + together, first:last] = sums.transpose(1, 2, 0)
+        return out
+
+    def _run_compiled(
+        self, slots: np.ndarray, blocks: Blocks, points: int, work: int
+    ) -> np.ndarray:
+        out = np.empty((*slots.shape[:-1], len(self.program.outputs)))
+
+        def run(span: tuple[int, int]) -> None:
+            task = blocks.task(*span)
+            self._call(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
+
+        items = points * blocks.count
+        threads = min(items, thread_count()) if work > _THREADED_WORK else 1
+        if threads == 1:
+            run((0, items))
+        else:
+            spans = pairwise(items * k // threads for k in range(threads + 1))
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, spans))
+        return out
+
+
+@lru_cache(maxsize=256)
+def kernel(outputs: tuple[Expr, ...], slot_count: int) -> Kernel:
+    return Kernel(outputs, slot_count)

@@ -1,0 +1,151 @@
+"""A `Composite`'s value and gradient as a C function, for a sampler that runs outside Python.
+
+The sums are compiled kernels. The part around them changes with every prior and choice of
+coordinates and is short, so it is not compiled but written on a tape that one small compiled loop
+interprets. If any op has no compiled form, the C function calls back into Python.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend import operations as ops
+from pmnl.backend.composite import Composite
+from pmnl.backend.expressions import Expr, ordered
+from pmnl.backend.jit import compile_function
+from pmnl.backend.operations import Operation
+
+_CALL, _COPY = 0, 1
+# Always in the interpreter, so that nearly all models share one compilation of it.
+_USUAL = (
+    *(value for value in vars(ops).values() if isinstance(value, Operation) and value.source),
+)
+_SIGNATURE = "int64(uint64, CPointer(float64), CPointer(float64), CPointer(float64), int64)"
+_INTERPRETER = """\
+def kernel(size, point, gradient, value, address):
+    head = integers_at(address)
+    code, initial, results = integers_at(head[0]), floats_at(head[2]), integers_at(head[4])
+    memory = np.empty(head[3])
+    base = np.int64(memory.ctypes.data)
+    r = floats_at(base)
+    for i in range(head[3]):
+        r[i] = initial[i]
+    for i in range(head[5]):
+        r[i] = point[i]
+    for i in range(head[1]):
+        op, target = code[5 * i], code[5 * i + 1]
+        if op == 0:
+            call_kernel(code[5 * i + 2], code[5 * i + 3], base + 8 * code[5 * i + 4], base + 8 * target)
+            continue
+        a, b, c = r[code[5 * i + 2]], r[code[5 * i + 3]], r[code[5 * i + 4]]
+{branches}
+        r[target] = a
+    check = value[0] = memory[results[0]]
+    for i in range(head[5]):
+        gradient[i] = r[results[i + 1]]
+        check += gradient[i]
+    return 0 if math.isfinite(check) else 3
+"""  # noqa: E501
+
+
+def _interpreter(operations: list[Operation]) -> Any:
+    branches = []
+    for k, op in enumerate(operations):
+        args = [f"({x} != 0.0)" if i < op.conditions else x for i, x in enumerate("abc")]
+        text = str(op.compiled).format(*args)
+        branches.append(f"        {'elif' if k else 'if'} op == {k + 2}:")
+        branches.append(f"            a = {f'1.0 if {text} else 0.0' if op.boolean else text}")
+    return compile_function(_INTERPRETER.format(branches="\n".join(branches)), _SIGNATURE)
+
+
+class _Tape:
+    """Instructions (op, target, three arguments) on numbered registers, coordinates first."""
+
+    def __init__(self, coordinates: tuple[Expr, ...], operations: list[Operation]):
+        self.codes = {op: k + 2 for k, op in enumerate(operations)}
+        self.register = {node: k for k, node in enumerate(coordinates)}
+        self.initial = [0.0] * len(coordinates)
+        self.pieces: list[np.ndarray] = []
+
+    def reserve(self, count: int) -> np.ndarray:
+        self.initial += [0.0] * count
+        return np.arange(len(self.initial) - count, len(self.initial))
+
+    def emit(self, *fields: Any) -> None:
+        padded = np.broadcast_arrays(*fields, *[0] * (5 - len(fields)))
+        self.pieces.append(np.stack(padded, axis=-1).reshape(-1, 5))
+
+    def compute(self, outputs: tuple[Expr, ...]) -> np.ndarray:
+        rows = []
+        for node in ordered(outputs, self.register.__contains__):
+            if node not in self.register:
+                self.register[node] = len(self.initial)
+                self.initial.append(0.0 if node.args else node.value)
+                if node.args:
+                    args = [*(self.register[arg] for arg in node.args), 0, 0][:3]
+                    rows.append([self.codes[node.op], self.register[node], *args])
+        self.pieces.append(np.array(rows, np.int64).reshape(-1, 5))
+        return np.array([self.register[node] for node in outputs], np.int64)
+
+
+class NativeGradient:
+    """``int f(size, *point, *gradient, *value, *context)``, at `address`; 0 means finite.
+
+    The function and its `context` are valid while this object lives, in any number of threads.
+    """
+
+    address: int
+    context: np.ndarray
+
+    def __init__(self, function: Composite):
+        self._function = function
+        outer = function.outer
+        kernels = [part.form.derivatives(1).kernel for part in function.sums]
+        programs = [outer.values, outer.first, *(kernel.program for kernel in kernels)]
+        if all(program.compilable for program in programs):
+            self._write_tape([kernel.compile() for kernel in kernels])
+        else:
+            self._call_back()
+
+    def _write_tape(self, addresses: list[Any]) -> None:
+        function, outer = self._function, self._function.outer
+        used = {
+            node.op for node in ordered(outer.values.outputs + outer.first.outputs) if node.args
+        }
+        operations = [*_USUAL, *sorted(used - set(_USUAL), key=lambda op: op.name)]
+        tape = _Tape(outer.coordinates, operations)
+        values = tape.compute(outer.values.outputs)
+        totals = tape.reserve(len(values))  # the value, then the weights
+        tape.emit(_COPY, totals[0], values[0])
+        self._tasks = [part.blocks.task(0, part.blocks.count) for part in function.sums]
+        for k, (part, span) in enumerate(zip(function.sums, function.spans, strict=True)):
+            slots = tape.reserve(part.sources.size + 1)
+            tape.emit(_COPY, slots[:-1], values[1:][span][part.sources.ravel()])
+            targets = np.append(totals[0], totals[1:][span])[part.targets(1)]
+            sums = tape.reserve(len(targets))
+            tape.emit(_CALL, sums[0], addresses[k], self._tasks[k].ctypes.data, slots[0])
+            tape.emit(tape.codes[ops.ADD], targets, targets, sums)
+        tape.register.update(zip(outer.weights, totals[1:].tolist(), strict=True))
+        results = np.append(totals[0], tape.compute(outer.first.outputs)).astype(np.int64)
+        code, initial = np.concatenate(tape.pieces).astype(np.int64), np.array(tape.initial)
+        self._owned: Any = (code, initial, results)
+        head = [code.ctypes.data, len(code), initial.ctypes.data, len(initial)]
+        self.context = np.array([*head, results.ctypes.data, outer.size], np.int64)
+        self.address = _interpreter(operations).address
+
+    def _call_back(self) -> None:
+        function, floats = self._function, ctypes.POINTER(ctypes.c_double)
+
+        @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, floats, floats, floats, ctypes.c_void_p)
+        def call(size: int, point: Any, gradient: Any, value: Any, context: Any) -> int:
+            try:
+                value[0], slope = function(np.array(point[:size]), 1)
+            except BaseException:  # it cannot pass through C; a negative status stops the caller
+                return -1
+            np.ctypeslib.as_array(gradient, (size,))[:] = slope
+            return 0 if np.isfinite(value[0] + slope.sum()) else 3
+
+        self._owned = call
+        self.context = np.zeros(1, np.int64)
+        self.address = ctypes.cast(call, ctypes.c_void_p).value or 0
