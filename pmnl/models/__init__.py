@@ -1,0 +1,1 @@
+"""`Model`: declarations, and the graph traced from formulas written for one row."""

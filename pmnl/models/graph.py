@@ -1,0 +1,120 @@
+"""The symbols that formulas are traced on, and their place in the backend's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import applys_between
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pmnl.backend.expressions import DATA, PARAMETER, variables
+from pmnl.backend.lowering import lower
+from pmnl.errors import ModelError, unknown
+from pmnl.models.covariate import Covariate, Feature
+from pmnl.parameters.fixed_effects import FixedEffects
+
+
+class Graph:
+    """One symbol for each parameter and covariate of a model.
+
+    In expressions, the parameters are the natural elements in flat order, and the data are the
+    `features` followed by the columns of an outcome's value.
+    """
+
+    def __init__(self, fixed: FixedEffects):
+        self.fixed = fixed
+        self.parameters = {
+            name: pt.tensor(name, shape=parameter.value.shape, dtype="float64")
+            for name, parameter in fixed.parameters.items()
+        }
+        self.features: list[Feature] = []
+        self.covariates: dict[TensorVariable, range] = {}
+
+    def _add(self, symbol: TensorVariable, features: list[Feature]) -> TensorVariable:
+        self.covariates[symbol] = range(len(self.features), len(self.features) + len(features))
+        self.features += features
+        return symbol
+
+    def add_covariate(self, name: str, covariate: Covariate) -> TensorVariable:
+        features = [Feature(column, covariate.levels) for column in covariate.columns(name)]
+        shape = (len(features),) if covariate.is_vector else ()
+        dtype = "float64" if covariate.levels is None else "int64"
+        return self._add(pt.tensor(name, shape=shape, dtype=dtype), features)
+
+    def compare_label(self, symbol: TensorVariable, label: Any) -> TensorVariable | None:
+        """``symbol == label`` for a factor, or for any scalar covariate and text."""
+        if symbol not in self.covariates or symbol.ndim or isinstance(label, Variable):
+            return None
+        feature = self.features[self.covariates[symbol][0]]
+        if feature.equals is not None or (feature.levels is None and not isinstance(label, str)):
+            return None
+        if feature.levels is not None and label not in feature.levels:
+            raise ModelError(unknown("level", label, feature.levels, f"of {symbol.name!r}"))
+        indicator = pt.tensor(f"{symbol.name} == {label!r}", shape=(), dtype="bool")
+        return self._add(indicator, [Feature(feature.column, feature.levels, label)])
+
+    def label_by_factors(self, outputs: Sequence[TensorVariable]) -> None:
+        """Label the axes that factors index, and refuse any other use of a factor's position."""
+        factors = {
+            symbol: (symbol.name, feature.levels)
+            for symbol, positions in self.covariates.items()
+            for feature in [self.features[positions[0]]]
+            if feature.levels is not None and feature.equals is None
+        }
+        names = {symbol: name for name, symbol in self.parameters.items()}
+        for node in applys_between([], outputs) if factors else ():
+            for k, used in enumerate(node.inputs):
+                if used not in factors:
+                    continue
+                name, levels = factors[used]
+                if isinstance(node.op, ScalarFromTensor | DimShuffle):
+                    factors[node.outputs[0]] = factors[used]
+                    continue
+                indexes = isinstance(node.op, Subtensor | AdvancedSubtensor)
+                if not indexes or k - 1 not in node.op.idx_list:
+                    raise ModelError(
+                        f"{name!r} has levels, so it can index a vector or be compared with a "
+                        "level, but is not a number. For its value, declare a second Covariate "
+                        "on the same column."
+                    )
+                vector, axis = node.inputs[0], node.op.idx_list.index(k - 1)
+                if vector.type.shape[axis] not in (None, len(levels)):
+                    raise ModelError(
+                        f"{name!r} has {len(levels)} levels, but indexes "
+                        f"{names.get(vector, 'a vector')!r} of length {vector.type.shape[axis]}."
+                    )
+                if vector in names:
+                    labels = list(self.fixed.labels[names[vector]])
+                    labels[axis] = levels
+                    self.fixed.labels[names[vector]] = labels
+        if any(output in factors for output in outputs):
+            raise ModelError("A covariate with levels cannot be returned as a named quantity.")
+
+    def lower(
+        self, output: TensorVariable, value: TensorVariable | None = None, stabilise: bool = True
+    ) -> np.ndarray:
+        """Give a graph of these symbols, and of an outcome's `value`, as expressions."""
+        elements = np.array(variables(PARAMETER, self.fixed.size))
+        inputs: Mapping[Variable, np.ndarray] = {
+            **{symbol: elements[self.fixed.spans[k]] for k, symbol in self.parameters.items()},
+            **{
+                s: np.array(variables(DATA, len(at), at.start)) for s, at in self.covariates.items()
+            },
+        }
+        if value is not None:
+            count = int(np.prod(value.type.shape))
+            inputs = {**inputs, value: np.array(variables(DATA, count, len(self.features)))}
+        if stabilise:
+            # Rewrites work in place, and the traced graph is shared.
+            output = rewrite_pregrad(clone_replace(output))
+        try:
+            return lower([output], {s: a.reshape(s.type.shape) for s, a in inputs.items()})[0]
+        except IndexError as error:
+            raise ModelError(str(error)) from error

@@ -1,0 +1,180 @@
+"""`Model`: declarations and formulas, traced once."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from pmnl.backend.expressions import Expr
+from pmnl.display import Summarised, Summary
+from pmnl.errors import ModelError, listing, unknown
+from pmnl.models.advice import explain
+from pmnl.models.covariate import Covariate
+from pmnl.models.graph import Graph
+from pmnl.models.operators import plain_operators
+from pmnl.models.outcome import Outcome
+from pmnl.parameters.base import Parameter, element_names
+from pmnl.parameters.fixed_effects import FixedEffects
+
+Declaration = Parameter | Covariate
+
+
+def _arguments(formulas: Callable, declarations: Mapping[str, Any]) -> dict[str, Declaration]:
+    """Merge the declarations given as defaults with those given by keyword."""
+    if not callable(formulas):
+        raise ModelError(f"The formulas must be a function, not {formulas!r}.")
+    signature = inspect.signature(formulas).parameters.values()
+    named = {p.name: p for p in signature if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature)
+    for name, declaration in declarations.items():
+        if name not in named and not takes_any:
+            raise ModelError(unknown("argument", name, named, "in the formulas"))
+        if not isinstance(declaration, Declaration):
+            raise ModelError(
+                f"{name!r} is {declaration!r}, not a declaration such as nl.RealNumber(1.0)."
+            )
+    merged = {name: p.default for name, p in named.items()} | dict(declarations)
+    for name, value in merged.items():
+        if value is inspect.Parameter.empty or value is Covariate:
+            raise ModelError(
+                f"The argument {name!r} is not declared. Write {name}=nl.Covariate() for a column, "
+                f"or {name}=nl.RealNumber(1.0) for a parameter."
+            )
+    return {name: value for name, value in merged.items() if isinstance(value, Declaration)}
+
+
+class Model(Summarised):
+    """Formulas for one row of data, with a declaration for each argument.
+
+    The formulas run once, here, on symbols; later changes to variables that they use have no
+    effect. They return a dict in which a distribution is an outcome, keyed by its column, and
+    anything else is a named quantity.
+    """
+
+    def __init__(self, formulas: Callable[..., Mapping], /, **declarations: Declaration):
+        self.formulas = formulas
+        self.name = getattr(formulas, "__name__", "model").replace("<lambda>", "model")
+        self.declarations = _arguments(formulas, declarations)
+        self.covariates = {k: d for k, d in self.declarations.items() if isinstance(d, Covariate)}
+        self.fixed_effects = FixedEffects(
+            **{k: d for k, d in self.declarations.items() if isinstance(d, Parameter)}
+        )
+        self.graph = Graph(self.fixed_effects)
+        self.outcomes: dict[str, Outcome] = {}
+        self.quantities: dict[str, TensorVariable] = {}
+        self._expressions: dict[str, np.ndarray] = {}
+        self._sort(self._trace())
+        distributions = [outcome.distribution for outcome in self.outcomes.values()]
+        self.graph.label_by_factors([*distributions, *self.quantities.values()])
+        used = set(ancestors(distributions))
+        self.unused = [name for name, s in self.graph.parameters.items() if s not in used]
+        if self.unused:
+            message = f"No outcome uses {listing(self.unused)}, so the data cannot estimate it."
+            warnings.warn(message, stacklevel=3)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_expressions": {}, "formulas": _Pickled(self.formulas)}
+
+    def _trace(self) -> Any:
+        arguments = {
+            name: self.graph.add_covariate(name, declared)
+            if isinstance(declared, Covariate)
+            else declared.argument(self.graph.parameters[declared.name or name])
+            for name, declared in self.declarations.items()
+        }
+        try:
+            with plain_operators(self.graph.compare_label):
+                return self.formulas(**arguments)
+        except Exception as error:
+            raise explain(error) from error
+
+    def _sort(self, results: Any) -> None:
+        example = 'as in {"y": pm.Normal.dist(mu, sigma)}'
+        if not isinstance(results, Mapping):
+            raise ModelError(f"The formulas must return a dict, {example}; not {results!r}.")
+        for key, result in results.items():
+            try:
+                value = pt.as_tensor_variable(result)
+            except (TypeError, ValueError, NotImplementedError):
+                raise ModelError(
+                    f"{key!r} is {result!r}: neither a PyMC distribution nor a number, {example}."
+                ) from None
+            if rvs_in_graph(value):
+                outcome = Outcome(key, value, self.graph)
+                name, self.outcomes[outcome.name] = outcome.name, outcome
+            elif value is not self.graph.parameters.get(key):
+                name, self.quantities[str(key)] = str(key), value
+            else:
+                continue
+            if name in self.graph.parameters:
+                raise ModelError(f"{name!r} names both a parameter and a result of the formulas.")
+        if not self.outcomes:
+            raise ModelError(f"The formulas return no outcome. Key one by its column, {example}.")
+
+    def quantity(self, name: str) -> np.ndarray:
+        """A named quantity, as an array of expressions."""
+        if name not in self._expressions:
+            self._expressions[name] = self.graph.lower(self.quantities[name])
+        return self._expressions[name]
+
+    def elements(self, name: str) -> dict[str, Expr]:
+        """The elements of a named quantity, by their flat names."""
+        array = self.quantity(name)
+        names = element_names(name, [range(length) for length in array.shape])
+        return dict(zip(names, array.flat, strict=True))
+
+    @cached_property
+    def derived(self) -> list[str]:
+        """The named quantities that depend on parameters alone."""
+        covariates = self.graph.covariates.keys()
+        return [k for k, v in self.quantities.items() if covariates.isdisjoint(ancestors([v]))]
+
+    def replace(self, /, **declarations: Declaration) -> "Model":
+        """A variant with some declarations exchanged. The formulas are traced again."""
+        for name in declarations:
+            if name not in self.declarations:
+                raise ModelError(unknown("declaration", name, self.declarations))
+        return Model(self.formulas, **(self.declarations | declarations))
+
+    def summary(self) -> Summary:
+        covariates = [
+            {"columns": ", ".join(map(str, covariate.columns(name)))}
+            | ({"levels": listing(covariate.levels)} if covariate.levels else {})
+            for name, covariate in self.covariates.items()
+        ]
+        families = [outcome.family for outcome in self.outcomes.values()]
+        derived = self.derived
+        kinds = ["parameters" if name in derived else "data" for name in self.quantities]
+        tables = {
+            "Parameters": self.fixed_effects.table(),
+            "Covariates": pd.DataFrame(covariates, index=list(self.covariates)),
+            "Outcomes": pd.DataFrame({"distribution": families}, index=list(self.outcomes)),
+            "Named quantities": pd.DataFrame({"varies with": kinds}, index=list(self.quantities)),
+        }
+        notes = tuple(f"No outcome uses {name}." for name in self.unused)
+        return Summary(f"Model {self.name}", tables=tables, notes=notes)
+
+
+class _Pickled:
+    """Stores a function by value, since the decorator rebinds its name to the model."""
+
+    def __init__(self, function: Callable):
+        self.function = function
+
+    def __reduce__(self) -> tuple:
+        import cloudpickle
+
+        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+
+
+def model(formulas: Callable[..., Mapping]) -> Model:
+    """Make a `Model` of a function whose arguments default to declarations."""
+    return Model(formulas)

@@ -1,0 +1,79 @@
+"""Give Python's operators their plain meaning on symbolic values, while formulas run.
+
+PyTensor's ``==`` tests identity, so ``sex == 1`` is False whatever the data, and its sum of two
+conditions is their "or". A proxy class would lose the repair at the first ``pt.abs(x)``, so the
+operators of `TensorVariable` itself are replaced. Libraries and other threads keep the originals.
+"""
+
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pmnl.errors import ModelError
+
+# Compares a covariate with a label; gives None if the pair is no such thing.
+CompareLabel = Callable[[TensorVariable, Any], TensorVariable | None]
+
+_LIBRARIES = {"pytensor", "pymc", "pmnl", "weakref", "collections", "functools", "cachetools"}
+_ARITHMETIC = ("__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
+_tracing = threading.RLock()
+
+
+def _is_formula(thread: int) -> bool:
+    module = str(sys._getframe(2).f_globals.get("__name__"))
+    bundled_model = module.startswith("pmnl.cli")
+    return threading.get_ident() == thread and (
+        bundled_model or module.partition(".")[0] not in _LIBRARIES
+    )
+
+
+def _comparison(name: str, compare_label: CompareLabel, thread: int) -> Callable:
+    original = getattr(TensorVariable, name)
+
+    def compare(self: TensorVariable, other: Any) -> Any:
+        if other is None or not _is_formula(thread):
+            return original(self, other)
+        equal = compare_label(self, other)
+        if equal is None and isinstance(other, str):
+            raise ModelError(
+                f"Only a covariate itself can be compared with text such as {other!r}."
+            )
+        equal = pt.eq(self, other) if equal is None else equal
+        return equal if name == "__eq__" else operator.invert(equal)
+
+    return compare
+
+
+def _arithmetic(name: str, thread: int) -> Callable:
+    original = getattr(TensorVariable, name)
+
+    def calculate(self: TensorVariable, *other: Any) -> Any:
+        counted = self.dtype == "bool" and _is_formula(thread)
+        return original(self.astype("int64") if counted else self, *other)
+
+    return calculate
+
+
+@contextmanager
+def plain_operators(compare_label: CompareLabel = lambda variable, label: None) -> Iterator[None]:
+    with _tracing:
+        thread = threading.get_ident()
+        methods = {name: _comparison(name, compare_label, thread) for name in ("__eq__", "__ne__")}
+        methods |= {name: _arithmetic(name, thread) for name in _ARITHMETIC}
+        own = {name: vars(TensorVariable).get(name) for name in methods}
+        try:
+            for name, method in methods.items():
+                setattr(TensorVariable, name, method)
+            yield
+        finally:
+            for name, original in own.items():
+                if original is None:
+                    delattr(TensorVariable, name)
+                else:
+                    setattr(TensorVariable, name, original)

@@ -1,0 +1,135 @@
+"""An outcome: one row's distribution, and the expressions that follow from it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import support_point
+from pytensor.tensor import TensorVariable
+
+from pmnl.backend.expressions import PARAMETER, Expr, inputs_of
+from pmnl.errors import ModelError
+from pmnl.models.graph import Graph
+from pmnl.models.operators import plain_operators
+from pmnl.parameters.priors import check_density, family, is_distribution
+
+LEFT, RIGHT = 1, -1
+
+
+class Outcome:
+    """The distribution of one column, or of several that form a vector.
+
+    `latent` is the distribution before any ``pm.Censored`` around it.
+    """
+
+    def __init__(self, key: Any, distribution: TensorVariable, graph: Graph):
+        self.columns = key if isinstance(key, tuple) else (key,)
+        self.name = ", ".join(map(str, self.columns))
+        self.distribution, self.graph = distribution, graph
+        censored = isinstance(distribution.owner.op, CensoredRV)
+        self.latent = distribution.owner.inputs[0] if censored else distribution
+        self.family = f"Censored {family(self.latent)}" if censored else family(distribution)
+        self.discrete = not self.latent.dtype.startswith("float")
+        shape = (len(key),) if isinstance(key, tuple) else ()
+        own = distribution.type.shape
+        if len(own) != len(shape) or own not in (shape, (None,)):
+            raise ModelError(
+                f"The distribution of {self.name!r} has shape {own}, but its key names "
+                f"{len(self.columns)} column(s). Formulas describe one row: index a vector, as in "
+                'beta[0], or key a multivariate outcome by a tuple of columns, as in ("x", "y").'
+            )
+        self.value = pt.tensor(self.name, shape=shape, dtype=distribution.dtype)
+        self._expressions: dict[Any, Any] = {}
+        self._density = self._log_density(distribution, "log-density")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_expressions": {}}
+
+    def _log_density(self, distribution: TensorVariable, needs: str) -> TensorVariable:
+        try:
+            with plain_operators():  # a CustomDist runs the user's code here
+                density = pm.logp(distribution, self.value, warn_rvs=False)
+        except (NotImplementedError, RuntimeError) as error:
+            raise ModelError(
+                f"{self.name!r} contains a distribution, so it is an outcome, but PyMC cannot "
+                f"derive its {needs}: {error}"
+            ) from error
+        check_density(density, self.name)
+        return density.sum() if density.ndim else density
+
+    def log_density_graph(self, censoring: int = 0) -> TensorVariable:
+        """The log-density at `value`, or the log-probability of being at or beyond it."""
+        if not censoring:
+            return self._density
+        if self.value.ndim or not is_distribution(self.latent):
+            raise ModelError(f"{self.name!r} cannot be censored: it is not a plain distribution.")
+        ends = (self.value, None) if censoring == LEFT else (None, self.value)
+        return self._log_density(pm.Censored.dist(self.latent, *ends), "distribution function")
+
+    def _cached(self, key: Any, build: Callable[[], TensorVariable], **options: Any) -> Any:
+        if key not in self._expressions:
+            try:
+                lowered = tuple(self.graph.lower(build(), self.value, **options).flat)
+            except NotImplementedError as error:
+                if isinstance(key, int):
+                    raise ModelError(f"{self.name!r} cannot be evaluated. {error}") from error
+                lowered = None
+            self._expressions[key] = lowered
+        return self._expressions[key]
+
+    def log_density(self, censoring: int = 0) -> Expr:
+        return self._cached(int(censoring), lambda: self.log_density_graph(censoring))[0]
+
+    # Each of these has one expression for each column, or is None where PyMC offers no formula.
+
+    def log_cdf(self) -> tuple[Expr, ...] | None:
+        def build() -> TensorVariable:
+            if self.value.ndim:
+                raise NotImplementedError
+            with plain_operators():
+                return pm.logcdf(self.distribution, self.value, warn_rvs=False)
+
+        return self._cached("cdf", build)
+
+    def draw(self) -> tuple[Expr, ...] | None:
+        return self._cached("draw", lambda: self.distribution, stabilise=False)
+
+    def mean(self) -> tuple[Expr, ...] | None:
+        """The mean before censoring, or the centre of a distribution that has no mean."""
+        from pymc.distributions.moments.means import mean
+        from pymc.exceptions import UndefinedMomentException
+
+        def build() -> TensorVariable:
+            if not is_distribution(self.latent):
+                raise NotImplementedError
+            try:
+                return mean(self.latent)
+            except UndefinedMomentException:
+                return support_point(self.latent)
+
+        return self._cached("mean", build)
+
+    def gaussian(self) -> tuple[Expr, ...] | None:
+        """If the value or its logarithm is normal: its mean, then a root of its covariance."""
+
+        def build() -> TensorVariable:
+            if self.family not in ("Normal", "LogNormal", "MvNormal"):
+                raise NotImplementedError
+            centre, spread = self.distribution.owner.op.dist_params(self.distribution.owner)
+            root = pt.linalg.cholesky(spread) if self.value.ndim else spread
+            return pt.concatenate([centre.ravel(), root.ravel()])
+
+        return self._cached("gaussian", build)
+
+    def location_elements(self) -> list[int] | None:
+        """The elements that move the distribution's centre and not only its spread, if known."""
+
+        def build() -> TensorVariable:
+            if not is_distribution(self.latent):
+                raise NotImplementedError
+            return support_point(self.latent)
+
+        centre = self._cached("centre", build, stabilise=False)
+        return centre and inputs_of(centre, PARAMETER)

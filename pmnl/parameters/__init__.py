@@ -1,0 +1,1 @@
+"""Parameter declarations, their priors, and the transforms that free them of constraints."""

@@ -1,0 +1,93 @@
+"""Priors: PyMC distributions of a parameter's natural value."""
+
+from typing import Any
+
+import numpy as np
+from pymc.distributions import transforms
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.tensor import TensorVariable, as_tensor_variable
+from pytensor.tensor.random.op import RandomVariable
+
+from pmnl.backend.arrays import numbers
+from pmnl.backend.lowering import lower
+from pmnl.display import cell
+from pmnl.errors import ModelError
+
+
+def is_distribution(value: Any) -> bool:
+    op = isinstance(value, TensorVariable) and value.owner and value.owner.op
+    return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def family(distribution: TensorVariable) -> str:
+    if not is_distribution(distribution):
+        return "derived distribution"
+    op = distribution.owner.op
+    name = getattr(op, "_print_name", ("Unknown",))[0]
+    return type(op).__name__.removesuffix("RV").strip("_") if name == "Unknown" else name
+
+
+def _evaluate(variable: Any) -> np.ndarray:
+    return numbers(lower([as_tensor_variable(variable)], {})[0])
+
+
+def check_prior(prior: Any, shape: tuple[int, ...]) -> None:
+    if not is_distribution(prior):
+        raise ModelError(
+            f"A prior must be one PyMC distribution, such as pm.Normal.dist(0, 1), not {prior!r}. "
+            "To vary it by element, give it arrays: pm.Normal.dist([0, 5], [1, 2])."
+        )
+    if not prior.dtype.startswith("float"):
+        raise ModelError(f"A prior must be continuous, and {family(prior)} is not.")
+    if any(explicit_graph_inputs([prior])):
+        raise ModelError("A prior's parameters must be numbers.")
+    own = prior.type.shape
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    if len(own) > len(shape) or any(a not in (b, 1, None) for a, b in pairs):
+        raise ModelError(f"The prior has shape {own}, but the parameter has shape {shape}.")
+
+
+def check_density(density: TensorVariable, name: str) -> None:
+    if rvs_in_graph(density):
+        raise ModelError(
+            f"The distribution of {name!r} has another distribution as a parameter. Its "
+            "parameters must be numbers or formulas."
+        )
+
+
+def support(prior: Any) -> tuple[Any, Any]:
+    """The range of each element under `prior`, read from the transform that PyMC would choose."""
+    transform = prior is not None and transforms._default_transform(prior.owner.op, prior)
+    if not transform:
+        return -np.inf, np.inf
+    if hasattr(transform, "args_fn"):
+        low, high = transform.args_fn(*prior.owner.inputs)
+        return (
+            -np.inf if low is None else _evaluate(low),
+            np.inf if high is None else _evaluate(high),
+        )
+    ranges = {"log": (0, np.inf), "logodds": (0, 1), "circular": (-np.pi, np.pi)}
+    if transform.name not in ranges:
+        raise ModelError(
+            f"A {family(prior)} prior ties its elements together, so it cannot serve a parameter "
+            "whose elements are free."
+        )
+    return ranges[transform.name]
+
+
+def describe(prior: Any) -> str:
+    if prior is None:
+        return ""
+    op = prior.owner.op
+    if not isinstance(op, RandomVariable):
+        return family(prior)
+    values = [_evaluate(parameter) for parameter in op.dist_params(prior.owner)]
+    if any(value.size > 1 for value in values):
+        return family(prior)
+    texts = [cell(value.item(), 4) for value in values]
+    # PyMC takes a rate for these, and stores its reciprocal.
+    if family(prior) in ("Exponential", "Gamma"):
+        texts[-1] = f"scale={texts[-1]}"
+    return f"{family(prior)}({', '.join(texts)})"
