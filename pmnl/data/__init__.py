@@ -1,0 +1,1 @@
+"""Tables, and the layout of their rows."""

@@ -1,0 +1,138 @@
+"""Which rows of a table observe which outcome."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmnl.data.table import Table
+from pmnl.errors import DataError, listing, unknown
+from pmnl.models.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One outcome's rows, as positions in the table.
+
+    `planned` rows are meant for it, and `rows` are those of them that have a value. `values` has a
+    row for each of `columns`. `censoring` is 1 for left, -1 for right and 0 for none.
+    """
+
+    columns: tuple[Hashable, ...]
+    planned: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    censoring: np.ndarray
+
+    def limit(self, side: int) -> np.ndarray:
+        """Where each row would be censored on one side, or an infinity.
+
+        One value shared by all censored rows, with no other row beyond it, is a detection limit
+        that applies to every row. Otherwise only the censored rows' limits are known.
+        """
+        values, flagged = self.values[0], self.censoring == side
+        shared = np.unique(values[flagged])
+        if len(shared) == 1 and (side * (values - shared) >= 0).all():
+            return np.full(len(values), shared[0])
+        return np.where(flagged, values, -side * np.inf)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns that say what each row is. `DataModel` describes them."""
+
+    primary_id: Hashable | None = None
+    time_col: Hashable | None = None
+    evid_col: Hashable | None = None
+    mdv_col: Hashable | None = None
+    cens_col: Any = None
+    outcome_col: Hashable | None = None
+    value_col: Hashable | None = None
+    outcomes: Mapping[Any, str] | None = None
+
+    def _flag(self, table: Table, given: Hashable | None, usual: str) -> np.ndarray | None:
+        """The rows flagged in the given column, or else in one with NONMEM's name for it."""
+        named = [c for c in table.frame.columns.tolist() if str(c).strip().upper() == usual]
+        column = given if given is not None else named[0] if named else None
+        return None if column is None else np.nan_to_num(table.numbers(column)) != 0
+
+    def events(self, table: Table) -> np.ndarray:
+        flagged = self._flag(table, self.evid_col, "EVID")
+        return np.zeros(table.rows, bool) if flagged is None else flagged
+
+    def _planned(self, table: Table, names: list[str]) -> dict[str, np.ndarray]:
+        rows = np.flatnonzero(~self.events(table))
+        if self.outcome_col is None and self.value_col is None and self.outcomes is None:
+            return dict.fromkeys(names, rows)
+        if self.outcome_col is None or self.value_col is None:
+            raise DataError("Long format needs both `outcome_col` and `value_col`.")
+        table.require(self.outcome_col, rows[~table.is_empty(self.value_col)[rows]])
+        return self.labelled(table, rows, names)
+
+    def labelled(self, table: Table, rows: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
+        """In long format, which of `rows` are labelled as each outcome."""
+        meaning = dict(self.outcomes or {name: name for name in names})
+        for name in meaning.values():
+            if name not in names:
+                raise DataError(unknown("outcome", name, names, "in the model"))
+        for name in set(names) - set(meaning.values()):
+            raise DataError(f"`outcomes` gives no label for the model's outcome {name!r}.")
+        rows = rows[~(table.is_empty(self.outcome_col) | self.events(table))[rows]]
+        codes = table.codes(self.outcome_col, rows, tuple(meaning), "labels in `outcomes=`")
+        which = np.array([names.index(name) for name in meaning.values()])[codes]
+        return {name: rows[which == k] for k, name in enumerate(names)}
+
+    def censoring_columns(self, names: list[str]) -> dict[str, Hashable]:
+        if self.cens_col is None:
+            return {}
+        if isinstance(self.cens_col, Mapping):
+            for name in self.cens_col:
+                if name not in names:
+                    raise DataError(unknown("outcome", name, names, "for `cens_col`"))
+            return dict(self.cens_col)
+        if len(names) > 1 and self.outcome_col is None:
+            raise DataError(
+                f"`cens_col` could refer to any of {listing(names)}. Say which, as in "
+                f"cens_col={{{names[0]!r}: {self.cens_col!r}}}."
+            )
+        return dict.fromkeys(names, self.cens_col)
+
+    def read(self, table: Table, outcomes: Mapping[str, Outcome]) -> dict[str, Observations]:
+        planned = self._planned(table, list(outcomes))
+        flags = self.censoring_columns(list(outcomes))
+        ignored = self._flag(table, self.mdv_col, "MDV")
+        found = {}
+        for name, outcome in outcomes.items():
+            if self.value_col is not None and len(outcome.columns) > 1:
+                raise DataError(f"The multivariate outcome {name!r} needs wide format.")
+            columns = outcome.columns if self.value_col is None else (self.value_col,)
+            rows = planned[name] if ignored is None else planned[name][~ignored[planned[name]]]
+            rows, values, censoring = _observe(table, outcome, columns, rows, flags.get(name))
+            for column in (self.primary_id, self.time_col):
+                if column is not None:
+                    (table.finite if column == self.time_col else table.require)(column, rows)
+            found[name] = Observations(columns, planned[name], rows, values, censoring)
+        return found
+
+
+def _observe(
+    table: Table, outcome: Outcome, columns: tuple, rows: np.ndarray, flag: Hashable | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    missing = np.logical_and.reduce([np.isnan(table.numbers(column)) for column in columns])
+    censoring = np.zeros(table.rows, np.int8)
+    if flag is not None:
+        marks = np.nan_to_num(table.numbers(flag))[rows]
+        remedy = "Use 1 for left censoring, -1 for right and 0 for none."
+        table.refuse(flag, rows[~np.isin(marks, (-1, 0, 1))], "holds {value}", remedy)
+        remedy = "A censored row needs its limit as the value."
+        table.refuse(columns[0], rows[(marks != 0) & missing[rows]], "is empty", remedy)
+        censoring[rows] = marks
+    if missing.any():
+        rows = rows[~missing[rows]]
+    values = np.array([table.finite(column, rows) for column in columns])
+    if outcome.discrete:
+        remedy = f"{outcome.family} takes whole numbers."
+        for column, counts in zip(columns, values, strict=True):
+            table.refuse(column, rows[counts != np.floor(counts)], "holds {value}", remedy)
+    return rows, values, censoring if len(rows) == table.rows else censoring[rows]

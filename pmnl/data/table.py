@@ -1,0 +1,135 @@
+"""A user's table, read column by column with errors that name the cell."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.errors import DataError, listing, unknown
+from pmnl.models.covariate import Feature
+
+MOST_ROWS = 100_000_000
+
+
+class Table:
+    """A private copy of a data frame, whose rows belong to individuals.
+
+    Rows are addressed by position inside pmnl, and by the user's index in messages and results.
+    """
+
+    def __init__(self, frame: Any, primary_id: Hashable | None = None):
+        if isinstance(frame, Mapping):
+            frame = pd.DataFrame(frame)
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError(f"The data must be a pandas DataFrame, not {type(frame).__name__}.")
+        if len(frame) > MOST_ROWS:
+            raise DataError(f"{len(frame):,} rows exceed the limit of {MOST_ROWS:,}.")
+        self.frame, self.primary_id, self.rows = frame.copy(), primary_id, len(frame)
+        self._columns: dict[Hashable, pd.Series] = {}
+        self._numbers: dict[Hashable, np.ndarray] = {}
+
+    def column(self, name: Hashable) -> pd.Series:
+        if name not in self._columns:
+            if name not in self.frame.columns:
+                message = unknown("column", name, self.frame.columns, "in the data")
+                if name is not None and name in self.frame.index.names:
+                    message = f"{name!r} is in the index, not a column. Call reset_index() first."
+                raise DataError(message)
+            column = self.frame[name]
+            if column.ndim > 1:
+                raise DataError(f"The data have {column.shape[1]} columns named {name!r}.")
+            self._columns[name] = column
+        return self._columns[name]
+
+    def is_empty(self, name: Hashable) -> np.ndarray:
+        column = self.column(name)
+        if column.dtype.kind in "iub" and isinstance(column.dtype, np.dtype):
+            return np.zeros(self.rows, bool)
+        empty = column.isna().to_numpy()
+        return empty | (column == "").to_numpy(bool, na_value=True) if _is_text(column) else empty
+
+    def place(self, row: Any) -> str:
+        """Say where a row is, as in ``for Tree 3 (row 17)``."""
+        label = f"row {self.frame.index[row]}"
+        if self.primary_id not in self.frame.columns or self.is_empty(self.primary_id)[row]:
+            return f"in {label}"
+        return f"for {self.primary_id} {self.column(self.primary_id).iloc[row]} ({label})"
+
+    def refuse(self, name: Hashable, rows: np.ndarray, problem: str, remedy: str) -> None:
+        """Raise if there are any `rows`. `problem` may quote the first one's ``{value}``."""
+        if len(rows):
+            value = listing([self.column(name).iloc[rows[0]]])
+            others = f" and in {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            what = problem.replace("{value}", value)
+            raise DataError(f"Column {name!r} {what} {self.place(rows[0])}{others}. {remedy}")
+
+    def require(self, name: Hashable, rows: np.ndarray) -> None:
+        self.refuse(
+            name, rows[self.is_empty(name)[rows]], "is empty", "Fill it in or drop the row."
+        )
+
+    def numbers(self, name: Hashable, remedy: str = "") -> np.ndarray:
+        """A whole column as floats, NaN where it is empty."""
+        if name not in self._numbers:
+            column = self.column(name)
+            if column.dtype.kind in "mMc":
+                raise DataError(
+                    f"Column {name!r} holds {column.dtype} values. Convert it to real numbers, "
+                    "such as days since the start."
+                )
+            if _is_text(column):
+                column = pd.to_numeric(column.astype(object), errors="coerce")
+                unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
+                remedy = remedy or "It must be a number, or empty if missing."
+                self.refuse(name, unread, "holds {value}", remedy)
+            self._numbers[name] = column.to_numpy(float, na_value=np.nan)
+        return self._numbers[name]
+
+    def finite(self, name: Hashable, rows: np.ndarray, remedy: str = "") -> np.ndarray:
+        """The numbers at `rows`, which are increasing positions; each must be there."""
+        values = self.numbers(name, remedy)
+        values = values if len(rows) == self.rows else values[rows]
+        if not np.isfinite(values).all():
+            self.require(name, rows)
+            self.refuse(name, rows[~np.isfinite(values)], "holds {value}", "It must be finite.")
+        return values
+
+    def codes(self, name: Hashable, rows: np.ndarray, levels: tuple, kind: str) -> np.ndarray:
+        """The position among `levels` of the label in each of `rows`."""
+        self.require(name, rows)
+        found, labels = pd.factorize(self.column(name).iloc[rows])
+        position = {level: k for k, level in enumerate(levels)}
+        codes = np.array([position.get(label, -1) for label in labels], int)[found]
+        self.refuse(name, rows[codes < 0], "holds {value}", f"The {kind} are {listing(levels)}.")
+        return codes
+
+    def feature(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
+        if feature.levels is None:
+            remedy = (
+                "To use text, compare it with ==, or declare the covariate with `levels=[...]`."
+            )
+            return self.finite(feature.column, rows, remedy)
+        codes = self.codes(feature.column, rows, feature.levels, "known levels")
+        if feature.equals is not None:
+            codes = codes == feature.levels.index(feature.equals)
+        return codes.astype(float)
+
+    def labels(self, name: Hashable) -> tuple:
+        """The distinct values of a column, in order of appearance."""
+        return tuple(self.column(name)[~self.is_empty(name)].unique().tolist())
+
+    @cached_property
+    def individuals(self) -> tuple[np.ndarray, list]:
+        """Each row's individual (-1 for none), and their labels in order of appearance."""
+        if self.primary_id is None:
+            return np.zeros(self.rows, int), [None]
+        codes, labels = pd.factorize(
+            self.column(self.primary_id).mask(self.is_empty(self.primary_id))
+        )
+        return codes, labels.tolist()
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind not in "fiubmMc"

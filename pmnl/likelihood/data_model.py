@@ -1,0 +1,236 @@
+"""`DataModel`: a model paired with data that have been checked against it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.backend.expressions import DATA, Expr, inputs_of
+from pmnl.backend.sums import BoundSum, row_sum
+from pmnl.data.layout import Layout
+from pmnl.data.table import Table
+from pmnl.display import Summarised, Summary
+from pmnl.errors import DataError, InputError, unknown
+from pmnl.models.model import Model
+from pmnl.models.outcome import LEFT, RIGHT, Outcome
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+Columns = dict[int, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Term:
+    """Rows that share one expression for their log-likelihood, with the data that it uses."""
+
+    outcome: Outcome
+    censoring: int
+    rows: np.ndarray
+    data: Columns
+
+    @property
+    def expression(self) -> Expr:
+        return self.outcome.log_density(self.censoring)
+
+    def subset(self, chosen: np.ndarray) -> Term:
+        data = {k: column[chosen] for k, column in self.data.items()}
+        return replace(self, rows=self.rows[chosen], data=data)
+
+    def bind(self) -> BoundSum:
+        try:
+            return row_sum(self.expression).bind(self.data, len(self.rows))
+        except IndexError as error:
+            raise DataError(str(error)) from None
+
+
+@lru_cache(maxsize=256)
+def _columns_of(expressions: tuple[Expr, ...]) -> list[int]:
+    return inputs_of(expressions, DATA)
+
+
+class DataModel(Summarised):
+    """A model with its data.
+
+    Parameters
+    ----------
+    frame
+        One row for each occasion. It is copied. A row with no outcome is counted and left out of
+        the likelihood.
+    primary_id, time_col
+        The columns that name the individual and hold the time.
+    evid_col, mdv_col
+        Columns whose nonzero rows are events, or are to count as missing. Columns named EVID and
+        MDV, in any letter case, serve by default.
+    cens_col
+        A column that flags rows censored at their value: 1 if the truth is at or below it, -1 if
+        at or above. With several outcomes in wide format, a dict from outcome to column.
+    outcome_col, value_col, outcomes
+        For long format: the column that labels each row's outcome, the column of values, and a
+        dict from labels to the model's outcomes if they differ.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        frame: pd.DataFrame,
+        primary_id: Hashable | None = None,
+        time_col: Hashable | None = None,
+        evid_col: Hashable | None = None,
+        *,
+        mdv_col: Hashable | None = None,
+        cens_col: Hashable | Mapping[str, Hashable] | None = None,
+        outcome_col: Hashable | None = None,
+        value_col: Hashable | None = None,
+        outcomes: Mapping[Any, str] | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"Expected a Model, not {model!r}. Decorate it with @nl.model.")
+        self.model = model
+        self.layout = Layout(
+            primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col, outcomes
+        )
+        table = Table(frame, primary_id)
+        # Text compared by == takes its levels from these data, so that a typo raises.
+        self.features = list(model.graph.features)
+        for k, feature in enumerate(self.features):
+            if feature.equals is not None and feature.levels is None:
+                labels = table.labels(feature.column)
+                if feature.equals not in labels:
+                    where = f"in column {feature.column!r}, though the formulas compare with it"
+                    hint = " If these data just lack it, declare the covariate with `levels=[...]`."
+                    raise DataError(unknown("value", feature.equals, labels, where) + hint)
+                self.features[k] = replace(feature, levels=labels)
+        self._read(table)
+
+    def _read(self, table: Table) -> None:
+        self.table = table
+        self.observations = self.layout.read(table, self.model.outcomes)
+        self.nobs = sum(len(found.rows) for found in self.observations.values())
+        self.terms: list[Term] = []
+        for name, found in self.observations.items():
+            outcome, mixed = self.model.outcomes[name], found.censoring.any()
+            for censoring in (0, LEFT, RIGHT) if mixed else (0,):
+                chosen = found.censoring == censoring if mixed else slice(None)
+                if len(rows := found.rows[chosen]):
+                    data = self.columns([outcome.log_density(censoring)], rows)
+                    data |= dict(enumerate(found.values[:, chosen], len(self.features)))
+                    self.terms.append(Term(outcome, censoring, rows, data))
+        self.sums = [term.bind() for term in self.terms]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("model", "layout", "features", "table")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._read(self.table)
+
+    def with_data(self, frame: pd.DataFrame) -> DataModel:
+        """The same model and layout on other rows, such as a subset or a simulation."""
+        other = object.__new__(DataModel)
+        other.__setstate__(self.__getstate__() | {"table": Table(frame, self.primary_id)})
+        return other
+
+    def thinned(self, rows: int) -> DataModel:
+        """A stand-in whose likelihood has a fixed random choice of about `rows` observations."""
+        generator, other = np.random.default_rng(0), object.__new__(DataModel)
+        vars(other).update(vars(self), terms=[])
+        for term in self.terms:
+            kept = -(-rows * len(term.rows) // self.nobs)
+            other.terms.append(term.subset(np.sort(generator.integers(len(term.rows), size=kept))))
+        other.nobs = sum(len(term.rows) for term in other.terms)
+        other.sums = [term.bind() for term in other.terms]
+        return other
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.table.frame.copy()
+
+    @property
+    def primary_id(self) -> Hashable | None:
+        return self.layout.primary_id
+
+    @property
+    def time_col(self) -> Hashable | None:
+        return self.layout.time_col
+
+    @property
+    def individuals(self) -> list:
+        """The individuals' labels, in order of appearance."""
+        return list(self.table.individuals[1])
+
+    def columns(
+        self, expressions: Iterable[Expr], rows: np.ndarray, table: Table | None = None
+    ) -> Columns:
+        """The covariates that `expressions` use, at `rows` of these data or of another table."""
+        used = (k for k in _columns_of(tuple(expressions)) if k < len(self.features))
+        return {k: (table or self.table).feature(self.features[k], rows) for k in used}
+
+    @cached_property
+    def fingerprint(self) -> tuple:
+        """Equal for the same observations, in any order and under any model."""
+        marks = [
+            pd.util.hash_array(values + 0.0).astype(np.uint64) * (2 + found.censoring).astype("u8")
+            for found in self.observations.values()
+            for values in found.values
+        ]
+        discrete = {outcome.discrete for outcome in self.model.outcomes.values()}
+        return int(np.concatenate(marks).sum()), sum(map(len, marks)), frozenset(discrete)
+
+    def to_pymc(self, priors: bool = True) -> pm.Model:
+        """An ordinary PyMC model. Without `priors`, every parameter is flat within its bounds."""
+        from pmnl.likelihood.pymc_model import build
+
+        return build(self, priors)
+
+    def simulate(
+        self, params: Mapping[str, Any] | None = None, random_seed: Any = None
+    ) -> pd.DataFrame:
+        """A copy of the data with outcomes drawn from the model at `params`.
+
+        Omitted parameters take their initial values. Missing outcomes stay missing, unless every
+        one is, which marks a design to fill in. With `cens_col`, a limit that all censored rows
+        share applies to every row; otherwise each censored row keeps its own.
+        """
+        from pmnl.likelihood.simulation import simulate
+
+        natural = self.model.fixed_effects.flatten(params, "params", interior=False)[0]
+        return simulate(self, natural, np.random.default_rng(random_seed))
+
+    def summary(self) -> Summary:
+        codes, labels = self.table.individuals
+        rows = np.concatenate([found.rows for found in self.observations.values()])
+        each = np.bincount(codes[rows], minlength=max(1, len(labels)))
+        spread = f"{each.min()} to {each.max()} (median {np.median(each):g})"
+        outcomes = pd.DataFrame(
+            [
+                {
+                    "observed": len(found.rows),
+                    "missing": len(found.planned) - len(found.rows),
+                    "left-censored": int((found.censoring == LEFT).sum()),
+                    "right-censored": int((found.censoring == RIGHT).sum()),
+                }
+                for found in self.observations.values()
+            ],
+            index=list(self.observations),
+        )
+        facts: dict[str, Any] = {
+            "rows": self.table.rows,
+            "individuals": len(labels),
+            "observations": self.nobs,
+            "observations each": spread if np.ptp(each) else int(each[0]),
+            "missing values": int(outcomes["missing"].sum()),
+            "events": int(self.layout.events(self.table).sum()),
+        }
+        if not each.all():
+            facts["individuals with no observation"] = int((each == 0).sum())
+        if self.time_col is not None and self.nobs:
+            times = self.table.numbers(self.time_col)[rows]
+            facts[f"time ({self.time_col})"] = f"{times.min():g} to {times.max():g}"
+        outcomes = outcomes if self.layout.cens_col is not None else outcomes.iloc[:, :2]
+        return Summary(f"Data for {self.model.name}", facts=facts, tables={"Outcomes": outcomes})

@@ -1,0 +1,130 @@
+"""Expectations over an outcome's distribution, by sums or quadrature of its density.
+
+Only the log-density is needed, so any distribution serves. Quantiles or draws merely say where to
+put the nodes, and the total probability checks that they were enough.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pmnl.errors import ModelError
+from pmnl.likelihood.law import Law, first_true
+
+_MASS_ERROR = 1e-8
+_ROWS_AT_ONCE = 256
+_MOST_NODES = 200_000
+_LEVELS = np.array([0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995])[:, None]
+
+
+def _landmarks(law: Law, natural: np.ndarray) -> np.ndarray:
+    """Increasing values, shape (7, rows), that span each row's distribution."""
+    if law.has_cdf:
+        return law.quantile(natural, _LEVELS)
+    if law.can_draw:
+        repeated = np.broadcast_to(natural[:, None], (len(natural), 400, natural.shape[-1]))
+        sample = law.draw(repeated, np.random.default_rng(0))[0]
+    else:
+        sample = np.tile(law.dm.observations[law.outcome.name].values[0][:, None], len(law.rows))
+    return np.quantile(sample, _LEVELS[:, 0], axis=0, method="inverted_cdf")
+
+
+def _whole_numbers(marks: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]:
+    margin = np.ceil((2 + marks[-1] - marks[0]) * 2 * 4**refinement)
+    count = min(int((marks[-1] - marks[0] + 2 * margin).max()) + 1, _MOST_NODES)
+    nodes = marks[0] - margin + np.arange(count)[:, None]
+    return nodes, np.ones_like(nodes)
+
+
+def _support(law: Law, natural: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest values of positive density, or infinities."""
+    ends = []
+    for sign, inner in ((1, marks[0]), (-1, marks[-1])):
+        far = sign * inner - 1e3 * (marks[-1] - marks[0]) - np.abs(inner)
+
+        def possible(x: np.ndarray, sign: int = sign) -> np.ndarray:
+            return law.log_density(natural, sign * x) > -np.inf
+
+        ends.append(
+            sign * np.where(possible(far), -np.inf, first_true(possible, far, sign * inner))
+        )
+    return ends[0], ends[1]
+
+
+def _panels(edges: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]:
+    """Double-exponential rules (Takahasi and Mori 1974) between `edges`, the outer two of which
+    may be infinite. They tolerate a kink or a pole at an edge."""
+    step = 2.0 ** -(3 + refinement)
+    t = np.arange(-3.75, 3.76, step)[:, None, None]
+    growth, rate = np.exp(np.pi * np.sinh(t)), step * np.pi * np.cosh(t)
+    left, right = edges[:-1], edges[1:]
+    width = right - left
+    nodes = np.where(t < 0, left + width / (1 + 1 / growth), right - width / (1 + growth))
+    weights = width * rate / (2 + growth + 1 / growth)
+    reach = (edges[-2] - edges[1]) / 4 * np.sqrt(growth)
+    nodes = np.where(left == -np.inf, right - reach, np.where(right == np.inf, left + reach, nodes))
+    weights = np.where(np.isinf(width), reach * rate / 2, weights)
+    # A node that rounds onto an edge could count an atom there as density.
+    weights = np.where((nodes > left) & (nodes < right), weights, 0.0)
+    return nodes.reshape(-1, edges.shape[1]), weights.reshape(-1, edges.shape[1])
+
+
+def _atoms(law: Law, natural: np.ndarray, ends: tuple, marks: np.ndarray) -> tuple:
+    """Censoring and hurdles put probability on single points: where the log-density jumps."""
+    points = np.array([*ends, np.zeros(len(law.rows))])
+    points = np.where(np.isfinite(points) & (np.abs(points) > 1e-300), points, 0.0)
+    nudge = np.maximum(np.abs(points) * 1e-13, 1e-200)
+    here, *around = (law.log_density(natural, points + k * nudge) for k in (0, -1, 1))
+    jumps = np.isfinite(here) & (here <= 0) & ~(np.abs(here - np.fmax(*around)) < 1e-6)
+    jumps[1] &= points[1] != points[0]
+    jumps[2] &= (points[2] != points[0]) & (points[2] != points[1])
+    return points, jumps.astype(float)
+
+
+@np.errstate(all="ignore")
+def _rule(law: Law, natural: np.ndarray, cuts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    marks = _landmarks(law, natural)
+    if not law.outcome.discrete:
+        ends = _support(law, natural, marks)
+        atoms = _atoms(law, natural, ends, marks)
+        cuts = [atoms[0][2], *cuts]
+        cuts = [
+            np.where(np.abs(c - marks[3]) < 9 * np.ptp(marks, axis=0), c, marks[3]) for c in cuts
+        ]
+        edges = np.sort([ends[0], *marks, *(np.clip(c, *ends) for c in cuts), ends[1]], axis=0)
+    for refinement in range(5):
+        if law.outcome.discrete:
+            nodes, weights = _whole_numbers(marks, refinement)
+        else:
+            nodes, weights = map(
+                np.concatenate, zip(_panels(edges, refinement), atoms, strict=True)
+            )
+        masses = weights * np.exp(law.log_density(natural, nodes))
+        masses = np.where(np.isfinite(masses), masses, 0.0)
+        error = np.abs(masses.sum(axis=0) - 1).max()
+        if error < _MASS_ERROR:
+            break
+    if not error < 1e-4:
+        raise ModelError(
+            f"The density of {law.outcome.name!r} does not integrate to 1 (it is off by "
+            f"{error:.2g}), so expectations over it cannot be taken."
+        )
+    needed = (masses > 1e-18).any(axis=1)
+    return np.where(masses > 0, nodes, marks[3])[needed], masses[needed]
+
+
+def rules(
+    law: Law, natural: np.ndarray, cuts: Sequence[np.ndarray] = ()
+) -> Iterator[tuple[slice, Law, np.ndarray, np.ndarray]]:
+    """For some rows at a time: their span and law, then values and the probability of each.
+
+    `natural` has shape (elements, 1 or rows), and the last two (nodes, rows). No node straddles a
+    row's `cuts`.
+    """
+    if law.outcome.value.ndim:
+        raise ModelError(f"PyMC gives no formula for the mean of {law.outcome.name!r}.")
+    for start in range(0, len(law.rows), _ROWS_AT_ONCE):
+        span = slice(start, start + _ROWS_AT_ONCE)
+        part = law.part(span)
+        own = natural if natural.shape[-1] == 1 else natural[:, span]
+        yield span, part, *_rule(part, own, [cut[span] for cut in cuts])

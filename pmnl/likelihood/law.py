@@ -1,0 +1,124 @@
+"""One outcome's distribution at some rows, as numbers: densities, draws, quantiles and means."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend.expressions import Expr
+from pmnl.backend.rows import RowFunction
+from pmnl.data.table import Table
+from pmnl.errors import InputError, ModelError
+from pmnl.likelihood.data_model import Columns, DataModel
+from pmnl.models.outcome import Outcome
+
+row_function = lru_cache(maxsize=256)(RowFunction)
+
+_SIGN = np.int64(-(2**63))
+
+
+def _rank(x: np.ndarray) -> np.ndarray:
+    """Number the floats in order. The map is its own inverse on the bits."""
+    bits = x.view(np.int64)
+    return np.where(bits < 0, _SIGN - bits, bits)
+
+
+def first_true(holds: Any, low: np.ndarray, high: np.ndarray, steps: int = 64) -> np.ndarray:
+    """The least float in (low, high] at which a monotone condition holds, by bisection.
+
+    Halving the count of floats rather than the distance needs no bracket and no scale.
+    """
+    below, above = _rank(np.array(low, float)), _rank(np.array(high, float))
+    for _ in range(steps):
+        middle = (below >> 1) + (above >> 1) + (below & above & 1)
+        if (middle == below).all():
+            break
+        found = holds(_rank(middle).view(float))
+        below, above = np.where(found, below, middle), np.where(found, middle, above)
+    return _rank(above).view(float)
+
+
+class Law:
+    """The distribution of `outcome` at `rows` of the fitted data, or of another `table`.
+
+    Methods take the natural elements, shaped ``(elements, ..., 1 or rows)``, and values shaped
+    ``(..., rows)``; a multivariate outcome's values have a first axis for its columns.
+    """
+
+    def __init__(
+        self, dm: DataModel, outcome: Outcome, rows: np.ndarray, table: Table | None = None
+    ):
+        self.dm, self.outcome, self.rows, self.table = dm, outcome, rows, table
+        self._data: dict[tuple, Columns] = {}
+
+    def part(self, chosen: Any) -> "Law":
+        return Law(self.dm, self.outcome, self.rows[chosen], self.table)
+
+    def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:
+        if outputs not in self._data:
+            self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
+        values = [] if value is None else value if self.outcome.value.ndim else [value]
+        data = self._data[outputs] | dict(enumerate(values, len(self.dm.features)))
+        return row_function(outputs, self.dm.model.fixed_effects.size), data
+
+    def evaluate(
+        self, outputs: Any, natural: np.ndarray, value: Any = None, generator: Any = None
+    ) -> Any:
+        function, data = self.bind(outputs, value)
+        return function(natural, data, len(self.rows), generator)
+
+    def log_density(self, natural: np.ndarray, value: np.ndarray, censoring: int = 0) -> np.ndarray:
+        return self.evaluate((self.outcome.log_density(censoring),), natural, value)[0]
+
+    def scores(
+        self, natural: np.ndarray, rates: np.ndarray, value: np.ndarray, censoring: int = 0
+    ) -> np.ndarray:
+        """Derivatives of the log-density, in the directions `rates`."""
+        function, data = self.bind((self.outcome.log_density(censoring),), value)
+        return function.slopes(natural, rates, data, len(self.rows))[0]
+
+    @cached_property
+    def has_cdf(self) -> bool:
+        return self.outcome.log_cdf() is not None
+
+    def cdf(self, natural: np.ndarray, value: np.ndarray) -> np.ndarray:
+        value = np.floor(value) if self.outcome.discrete else value
+        return np.exp(self.evaluate(self.outcome.log_cdf(), natural, value)[0])
+
+    def quantile(self, natural: np.ndarray, level: np.ndarray, weights: Any = None) -> np.ndarray:
+        """Quantiles; with `weights`, of the mixture over the parameters' second axis."""
+
+        def reached(value: np.ndarray) -> np.ndarray:
+            if weights is None:
+                return self.cdf(natural, value) >= level
+            each = np.nan_to_num(self.cdf(natural[:, :, None], value))
+            return np.tensordot(weights, each, 1) >= level
+
+        edge = 2.0**53 if self.outcome.discrete else 1e150
+        level = np.broadcast_to(level, (*level.shape[:-1], len(self.rows)))
+        found = first_true(reached, np.full(level.shape, -edge), np.full(level.shape, edge))
+        return np.where(np.abs(found) < 1e-300, 0.0, found)
+
+    @cached_property
+    def can_draw(self) -> bool:
+        outputs = self.outcome.draw()
+        return self.has_cdf or outputs is not None
+
+    def draw(self, natural: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """Values, with a first axis for the columns."""
+        name, outputs = self.outcome.name, self.outcome.draw()
+        if not self.can_draw:
+            raise ModelError(
+                f"{name!r} cannot be simulated. Give its CustomDist `random=` or `dist=`."
+            )
+        if outputs is None:
+            shape = (*natural.shape[1:-1], len(self.rows))
+            drawn = self.quantile(natural, generator.uniform(size=shape))[None]
+        else:
+            try:
+                drawn = self.evaluate(outputs, natural, generator=generator)
+            except ValueError as error:
+                if isinstance(error, InputError):
+                    raise
+                raise InputError(f"{name!r} cannot be drawn at these parameters: {error}") from None
+        return drawn

@@ -1,0 +1,139 @@
+"""The function that optimisers minimise and samplers explore."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend.composite import Composite
+from pmnl.backend.expressions import PARAMETER, ZERO, Expr, inputs_of, substitute, total, variables
+from pmnl.backend.program import program
+from pmnl.backend.rows import RowFunction
+from pmnl.errors import DataError, InputError, listing
+from pmnl.likelihood.data_model import DataModel
+from pmnl.parameters.coordinates import Coordinates
+
+
+@lru_cache(maxsize=256)
+def in_coordinates(expressions: tuple[Expr, ...], coordinates: Coordinates) -> tuple[Expr, ...]:
+    """Restate expressions of the natural elements as expressions of the coordinates."""
+    elements = variables(PARAMETER, len(coordinates.natural))
+    return substitute(expressions, dict(zip(elements, coordinates.natural, strict=True)))
+
+
+@lru_cache(maxsize=64)
+def _spread_only(outcomes: tuple, coordinates: Coordinates) -> np.ndarray:
+    used = [outcome.location_elements() for outcome in outcomes]
+    spread = np.zeros(coordinates.size, bool)
+    if None not in used:
+        spread[:] = True
+        spread[inputs_of([coordinates.natural[k] for ks in used for k in ks], PARAMETER)] = False
+    return spread
+
+
+class Objective:
+    """The negative log-likelihood or, with `priors`, log-posterior, of the free coordinates.
+
+    For `sampling`, the coordinates are unconstrained and the density includes their Jacobian.
+    Otherwise it is the density of the natural values. It is +inf or NaN where that is zero.
+    """
+
+    def __init__(
+        self,
+        dm: DataModel,
+        priors: bool,
+        constants: Mapping[str, Any] | None = None,
+        sampling: bool = False,
+    ):
+        self.dm, self.priors, self.sampling = dm, priors, sampling
+        self.fixed = dm.model.fixed_effects
+        self.coordinates = self.fixed.coordinates(priors, sampling, constants)
+        self.constants = {
+            self.fixed.element_names[k]: value for k, value in self.coordinates.constants.items()
+        }
+        self._base = ZERO
+        if priors:
+            self._base = in_coordinates((total(self._log_priors.values()),), self.coordinates)[0]
+        if sampling:
+            self._base += self.coordinates.log_jacobian
+        natural, size = self.coordinates.natural, self.coordinates.size
+        self.log_density = Composite(self._base, dm.sums, natural, size)
+
+    def __reduce__(self) -> tuple:
+        return Objective, (self.dm, self.priors, self.constants, self.sampling)
+
+    @property
+    def _log_priors(self) -> dict[str, Expr]:
+        names = self.coordinates.free_parameters if self.priors else []
+        return {name: self.fixed.log_prior(name) for name in names}
+
+    def __call__(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
+        """The value and its derivatives up to `order`, at one point or a batch of them."""
+        return [-part for part in self.log_density(point, order)]
+
+    @cached_property
+    def spread_only(self) -> np.ndarray:
+        """Which coordinates, such as a residual SD, move no outcome's centre."""
+        return _spread_only(tuple(self.dm.model.outcomes.values()), self.coordinates)
+
+    def log_base(self, points: np.ndarray) -> np.ndarray:
+        """The part of the log-density that is not likelihood: priors and Jacobian."""
+        return program((self._base,)).at(points)[..., 0]
+
+    def log_likelihood(self, point: np.ndarray) -> float:
+        return float(self.log_density(point, 0)[0] - self.log_base(point))
+
+    def starting_point(self, start: Mapping[str, Any] | None) -> np.ndarray:
+        """The coordinates of the declared initial values, overlaid with `start`."""
+        if not self.dm.nobs:
+            raise DataError("There is nothing to fit: every outcome is missing.")
+        natural, given = self.fixed.flatten(start, "start")
+        for k, value in self.coordinates.constants.items():
+            if given[k] and natural[k] != value:
+                name = self.fixed.element_names[k]
+                raise InputError(f"`start` and `constants` give {name!r} different values.")
+            natural[k] = value
+        if self.priors:
+            self._check_priors(natural)
+        if self.sampling:
+            return self.coordinates.forward(self.coordinates.inside(natural))
+        low, high = self.coordinates.box
+        return np.minimum(np.maximum(self.coordinates.forward(natural), low), high)
+
+    def _check_priors(self, natural: np.ndarray) -> None:
+        terms = self._log_priors
+        for name, value in zip(terms, program(tuple(terms.values())).at(natural), strict=True):
+            if not np.isfinite(value):
+                start = np.squeeze(natural[self.fixed.spans[name]])
+                raise InputError(
+                    f"The start of {name!r}, {start}, is outside its prior (log-density {value}). "
+                    "Change the start or the prior."
+                )
+
+    def refuse_start(self, point: np.ndarray, parts: list[np.ndarray]) -> None:
+        """Raise, naming the row or parameter, if the value or a derivative is not finite."""
+        if all(np.isfinite(part).all() for part in parts):
+            return
+        natural = self.coordinates.backward(point)
+        names = self.fixed.element_names
+        for term in self.dm.terms:
+            function = RowFunction((term.expression,), self.fixed.size)
+            values = function(natural[:, None], term.data, len(term.rows))[0]
+            if len(bad := np.flatnonzero(~np.isfinite(values))):
+                used = inputs_of([term.expression], PARAMETER)[:8]
+                raise DataError(
+                    f"At the start values, the log-likelihood of {term.outcome.name!r} is "
+                    f"{values[bad[0]]} {self.dm.table.place(term.rows[bad[0]])}"
+                    f"{f' and in {len(bad) - 1:,} more' if len(bad) > 1 else ''}. Check that "
+                    f"{term.outcome.family} allows the value there, and that its parameters are "
+                    f"valid at {', '.join(f'{names[k]} = {natural[k]:g}' for k in used)}."
+                )
+        for part in parts[1:]:
+            if (bad := ~np.isfinite(part if part.ndim == 1 else np.diag(part))).any():
+                culprits = listing(np.array(self.coordinates.names)[bad])
+                raise InputError(
+                    f"At the start values, the derivative by {culprits} is not finite. "
+                    "Start elsewhere."
+                )
+        raise InputError("At the start values, the objective overflows. Start nearer the data.")

@@ -1,0 +1,154 @@
+"""The traced graph, vectorised over rows, as an ordinary PyMC model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+
+from pmnl.likelihood.data_model import DataModel, Term
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.objective import Objective
+from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.parameters.base import Transform
+
+_SUFFIX = {0: "", LEFT: "_left_censored", RIGHT: "_right_censored"}
+
+
+class Standardised(Transform):
+    """A transform whose coordinates are 0 at the start and of about unit scale.
+
+    PyMC's optimiser stops on absolute tolerances, and its sampler jitters by ±1. Both mislead
+    when one parameter is 0.01 and another 500.
+    """
+
+    name = "scaled"
+
+    def __init__(self, inner: Transform, centre: np.ndarray, scale: np.ndarray):
+        self.inner, self.shape = inner, inner.shape
+        self.centre, self.scale = centre.reshape(self.shape), scale.reshape(self.shape)
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return self.inner.backward(self.centre + self.scale * value)
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return (self.inner.forward(value) - self.centre) / self.scale
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return self.inner.log_jac_det(self.centre + self.scale * value) + np.log(self.scale).sum()
+
+
+def _scales(dm: DataModel, priors: bool, start: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Each coordinate's magnitude, unless the curvature says that is far too long a step."""
+    objective = Objective(dm, priors, sampling=True)
+    coordinates = objective.coordinates
+    centre = coordinates.forward(coordinates.inside(start))
+    value, _, hessian = objective(centre)
+    low, high = coordinates.limits
+    free = coordinates.has_units & (np.isinf(low) & np.isinf(high))[coordinates.elements]
+    with np.errstate(all="ignore"):
+        reach = np.sqrt((1 + np.abs(value)) / np.abs(hessian.diagonal()))
+        scale = np.fmin(np.where(centre == 0, np.inf, np.abs(centre)), reach)
+    return coordinates, centre, np.where(free & np.isfinite(scale) & (scale > 0), scale, 1.0)
+
+
+def dimensions(name: str, labels: Any) -> dict[str, list]:
+    """Name the axes of an array as ArviZ would, with the labels along each."""
+    return {f"{name}_dim_{axis}": list(along) for axis, along in enumerate(labels)}
+
+
+def _register(model: pm.Model, name: str, prior: Any, value: np.ndarray, **options: Any) -> Any:
+    if prior is None:
+        return model.register_rv(pm.Flat.dist(shape=value.shape), name, initval=value, **options)
+    # Resizing also copies the prior, which registering would otherwise rename.
+    batch = value.shape[: value.ndim - prior.owner.op.ndim_supp]
+    return model.register_rv(change_dist_size(prior, batch), name, initval=value, **options)
+
+
+def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Model) -> None:
+    outcome, graph = term.outcome, dm.model.graph
+    name = outcome.name + _SUFFIX[term.censoring]
+    # Checks would raise once vectorised, where PyMC no longer finds them to make them -inf.
+    density = rewrite_graph(
+        clone_replace(outcome.log_density_graph(term.censoring)),
+        include=(),
+        custom_rewrite=dfs_rewriter(local_check_parameter_to_ninf_switch),
+    )
+    used = set(ancestors([density]))
+    covariates = {symbol: at for symbol, at in graph.covariates.items() if symbol in used}
+
+    def table(symbol: Any, positions: Any) -> np.ndarray:
+        columns = [term.data.get(k, np.zeros(len(term.rows))) for k in positions]
+        return np.transpose(columns).reshape(-1, *symbol.type.shape).astype(symbol.dtype)
+
+    symbols = [*parameters, *covariates]
+    arguments = [*parameters.values(), *(table(*item) for item in covariates.items())]
+    core = [",".join(f"d{k}x{axis}" for axis in range(s.ndim)) for k, s in enumerate(symbols)]
+
+    def logp(value: Any, *given: Any) -> Any:
+        return vectorize_graph(
+            density, {outcome.value: value, **dict(zip(symbols, given, strict=True))}
+        )
+
+    def random(*given: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+        natural = np.concatenate([[], *map(np.ravel, given[: len(parameters)])])
+        drawn = Law(dm, outcome, term.rows).draw(natural[:, None], rng)
+        return drawn.T.reshape(observed.shape)
+
+    first = len(dm.features)
+    observed = table(outcome.value, range(first, first + len(outcome.columns)))
+    axes = {f"{name}_row": dm.table.frame.index[term.rows].to_flat_index()}
+    axes |= {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
+    model.add_coords(axes)
+    pm.CustomDist(
+        name,
+        *arguments,
+        logp=logp,
+        random=random,
+        signature=f"{','.join(f'({c})' for c in core)}->({'k' * outcome.value.ndim})",
+        dtype=outcome.value.dtype,
+        observed=observed,
+        dims=tuple(axes),
+    )
+
+
+def build(
+    dm: DataModel,
+    priors: bool,
+    start: np.ndarray | None = None,
+    constants: Mapping[int, float] | None = None,
+) -> pm.Model:
+    """`start` holds the natural elements; `constants` fixes some of them, by position."""
+    fixed, graph, constants = dm.model.fixed_effects, dm.model.graph, constants or {}
+    start = fixed.flatten()[0] if start is None else start
+    coordinates, centre, scale = _scales(dm, priors, start)
+    inside = fixed.unflatten(coordinates.inside(start))
+    parameters = {}
+    with pm.Model(model=None) as model:
+        for name, parameter in fixed.parameters.items():
+            shape, span = parameter.value.shape, fixed.spans[name]
+            held = np.array([k in constants for k in range(span.start, span.stop)]).reshape(shape)
+            variable = pt.constant(start[span].reshape(shape))
+            if not held.all():
+                own = np.array(coordinates.owners) == name
+                transform = Standardised(parameter.unconstrained(priors), centre[own], scale[own])
+                model.add_coords(axes := dimensions(name, fixed.labels[name]))
+                prior = parameter.sampling_prior() if priors else None
+                options = {"default_transform": transform, "dims": tuple(axes) or None}
+                free = _register(model, name, prior, np.asarray(inside[name]), **options)
+                variable = pt.where(held, variable, free) if held.any() else free
+            parameters[graph.parameters[name]] = (
+                pt.specify_shape(variable, shape) if shape else variable
+            )
+        for name in dm.model.derived:
+            pm.Deterministic(name, clone_replace(dm.model.quantities[name], parameters))
+        for term in dm.terms:
+            _observe(dm, term, parameters, model)
+    return model
