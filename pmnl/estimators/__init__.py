@@ -1,0 +1,1 @@
+"""One file for each method, and the one optimiser that they share."""

@@ -1,0 +1,82 @@
+"""What a method is, and the two kinds of estimate that methods give."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.objective import Objective
+
+Values = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """A coordinate whose optimum is at an end of its range: the low end if `side` is -1.
+
+    At a bound, `path` is None. Otherwise the end is infinitely far, and `path` holds three points
+    along the way there, each the best for its value of this coordinate.
+    """
+
+    coordinate: int
+    side: int
+    path: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """The minimum of an objective. It has converged if there are no `problems`.
+
+    Attributes
+    ----------
+    point
+        Finite coordinates; for a minimum at infinity, far enough out to make no difference.
+    spread
+        A matrix whose product with its transpose is the covariance of the coordinates, given the
+        `limits` and one arbitrary position along each flat direction.
+    flat
+        A column for each direction along which the objective does not change.
+    typical
+        Each coordinate's least magnitude, for later searches.
+    """
+
+    objective: Objective
+    point: np.ndarray
+    value: float
+    spread: np.ndarray
+    flat: np.ndarray
+    limits: tuple[Limit, ...]
+    typical: np.ndarray
+    iterations: int
+    problems: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A sample from the posterior. It has converged if there are no `problems`.
+
+    `natural` has shape (chains, draws, elements), and each of `statistics` (chains, draws).
+    `diagnostics` has a row for each free element.
+    """
+
+    objective: Objective
+    natural: np.ndarray
+    statistics: dict[str, np.ndarray]
+    diagnostics: pd.DataFrame
+    settings: dict[str, Any]
+    problems: tuple[str, ...]
+    log_likelihood: bool | None = None
+
+
+Estimate = Optimum | Draws
+
+
+class Method(ABC):
+    """The settings of one way to estimate. Subclasses are frozen dataclasses."""
+
+    @abstractmethod
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Estimate: ...

@@ -1,0 +1,80 @@
+"""The posterior mode."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pymc as pm
+from pytensor.compile.mode import Mode
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.vm import VMLinker
+
+from pmnl.errors import InputError, check_count
+from pmnl.estimators.base import Method, Optimum, Values
+from pmnl.estimators.optimiser import LARGE, MAX_ITERATIONS, SAMPLE, minimise
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.pymc_model import build
+
+# Newton's method finishes faster than L-BFGS-B would, so that gets only the first steps.
+_FIRST_STEPS = 50
+
+
+def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
+    """Where ``pm.find_MAP`` gets in `steps` iterations, and how many of them it used."""
+    coordinates, fixed, dm = objective.coordinates, objective.fixed, objective.dm
+    natural = coordinates.backward(start)
+    model = build(
+        dm.thinned(SAMPLE) if dm.nobs > LARGE else dm, True, natural, coordinates.constants
+    )
+    # Compiling would take longer than all the iterations.
+    mode = Mode(VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(include=["merge"]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the verdict that follows replaces SciPy's
+        try:
+            point, result = pm.find_MAP(
+                model=model,
+                jitter=False,
+                progressbar=False,
+                use_grad=True,
+                return_raw=True,
+                compile_kwargs={"mode": mode},
+                maxiter=steps,
+            )
+        except (NotImplementedError, NullTypeGradError, ValueError):
+            return None, 0  # PyTensor lacks a derivative that the backend has
+    for name in coordinates.free_parameters:
+        natural[fixed.spans[name]] = np.ravel(point[name])
+    return coordinates.forward(natural), int(result.nit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAP(Method):
+    """Maximise the posterior density of the natural values, with no Jacobian.
+
+    A parameter with no prior is flat. The mode can lie far from most of the posterior's mass when
+    that is skewed; `MCMC` shows the whole.
+    """
+
+    max_iterations: int = MAX_ITERATIONS
+
+    def __post_init__(self) -> None:
+        check_count("max_iterations", self.max_iterations)
+
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        if all(prior is None for prior in dm.model.fixed_effects.priors.values()):
+            raise InputError("MAP needs a prior on at least one parameter. Add one, or use MLE().")
+        objective = Objective(dm, priors=True, constants=constants)
+        point = objective.starting_point(start)
+        objective.refuse_start(point, objective(point))
+        steps = min(_FIRST_STEPS, self.max_iterations // 2)
+        hint, used = _find_map(objective, point, steps) if steps and len(point) else (None, 0)
+        found = minimise(objective, point, self.max_iterations - used, hint)
+        used += found.iterations
+        if used < self.max_iterations and hint is not None:
+            # L-BFGS-B's long first steps can leave the basin that the start values point to.
+            direct = minimise(objective, point, self.max_iterations - used)
+            if not direct.problems and (found.problems or direct.value < found.value - 1e-6):
+                found, used = direct, used + direct.iterations
+        return replace(found, iterations=used)
