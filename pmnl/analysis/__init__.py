@@ -1,0 +1,1 @@
+"""What follows from one estimate: standard errors, intervals, information and prediction."""

@@ -1,0 +1,177 @@
+"""Expected Fisher information, and the Cramér–Rao bound."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.values import Named, by_name, estimate_table
+from pmnl.analysis.wald import Wald
+from pmnl.data.layout import Observations
+from pmnl.display import Summarised, Summary
+from pmnl.errors import InputError
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.expectation import rules
+from pmnl.likelihood.law import Law, row_function
+from pmnl.models.outcome import LEFT, RIGHT
+
+_SIMULATIONS = 200_000  # in all, for a multivariate outcome that is not normal
+_NUMBERS_AT_ONCE = 2**21
+_FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
+
+Rule = tuple[slice, Law, np.ndarray, np.ndarray]
+
+
+def _is_simulated(law: Law) -> bool:
+    outcome = law.outcome
+    return bool(outcome.value.ndim) and (outcome.gaussian() is None or len(outcome.columns) > 6)
+
+
+def _direct_rules(law: Law, natural: np.ndarray, directions: int) -> Iterator[Rule]:
+    """For normal outcomes, three Gauss–Hermite nodes on each axis, which is exact; else draws."""
+    width, generator = len(law.outcome.columns), np.random.default_rng(0)
+    if _is_simulated(law):
+        count = max(200, _SIMULATIONS // len(law.rows))
+        weights = np.full(count, 1 / count)
+    else:
+        nodes = np.array(list(product([-(3**0.5), 0, 3**0.5], repeat=width)))
+        weights = np.where(nodes == 0, 2 / 3, 1 / 6).prod(axis=1)
+    step = max(1, _NUMBERS_AT_ONCE // (len(weights) * max(1, directions)))
+    for span in (slice(k, k + step) for k in range(0, len(law.rows), step)):
+        part = law.part(span)
+        if _is_simulated(law):
+            values = part.draw(np.repeat(natural[:, None], len(weights), axis=1), generator)
+        else:
+            centre, root = np.split(part.evaluate(law.outcome.gaussian(), natural), [width])
+            values = centre[:, None] + np.einsum(
+                "ijr,nj->inr", root.reshape(width, width, -1), nodes
+            )
+            values = np.exp(values) if law.outcome.family == "LogNormal" else values
+        yield span, part, values if law.outcome.value.ndim else values[0], weights[:, None]
+
+
+def _weighted_scores(
+    law: Law, found: Observations, natural: np.ndarray, rates: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Rows of a matrix S for which S'S is this outcome's information."""
+    limits = {side: found.limit(side) for side in (LEFT, RIGHT) if (found.censoring == side).any()}
+    direct = law.outcome.value.ndim or (law.outcome.gaussian() is not None and not limits)
+    chosen = (
+        _direct_rules(law, natural, rates.shape[1])
+        if direct
+        else rules(law, natural, list(limits.values()))
+    )
+    for span, part, values, masses in chosen:
+        for side, limit in limits.items():
+            limit = limit[span]
+            masses = np.where(side * (limit - values) >= 0, 0.0, masses)
+            known = np.flatnonzero(np.isfinite(limit))
+            tail = part.part(known)
+            chance = np.exp(tail.log_density(natural, limit[known], side))
+            scores = tail.scores(natural, rates[..., None], limit[known], side)
+            yield np.where(chance > 0, np.sqrt(chance) * scores, 0.0).T
+        scores = part.scores(natural, rates[..., None, None], values)
+        yield np.where(masses > 0, np.sqrt(masses) * scores, 0.0).reshape(len(scores), -1).T
+
+
+def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From a root of the information: a root of its inverse, and the flat directions.
+
+    Columns are taken in order, and one that earlier columns explain starts a flat direction.
+    """
+    size, lengths = root.shape[1], np.linalg.norm(root, axis=0)
+    lengths = np.where(lengths > 1e-150, lengths, np.inf)
+    unit, basis, flat = root / lengths, np.zeros((len(root), 0)), []
+    kept: list[int] = []
+    for k, column in enumerate(unit.T):
+        for _ in range(2):  # Gram–Schmidt needs a second pass to be accurate
+            column = column - basis @ (basis.T @ column)
+        if (length := np.linalg.norm(column)) > _FLAT:
+            basis, kept = np.column_stack([basis, column / length]), [*kept, k]
+        else:
+            flat.append(k)
+    inverse = np.linalg.inv(basis.T @ unit[:, kept])
+    spread, directions = np.zeros((size, len(kept))), np.eye(size)[:, flat]
+    spread[kept] = inverse
+    partners = -inverse @ basis.T @ unit[:, flat]
+    directions[kept] = np.where(np.abs(partners) > 1e-7, partners, 0.0)
+    lengths = np.where(np.isinf(lengths), 1.0, lengths)[:, None]
+    return spread / lengths, directions / lengths
+
+
+class CramerRao(Summarised):
+    """The least standard deviations that unbiased estimators can have with this design.
+
+    The bound is local. Where the likelihood is far from normal, as before a logistic curve turns,
+    real uncertainty can be much larger or smaller. ``bound[name]`` is ``bound.se[name]``.
+
+    Attributes
+    ----------
+    se
+        The bound for each parameter, on its natural scale, and for each named quantity: 0 if it is
+        known and ``inf`` if it changes along a flat direction.
+    table
+        The same by element, beside the values at which it was taken.
+    information
+        The expected Fisher information of the unknown parameters, on their declared scales.
+    flat_directions
+        For each combination that the design cannot see, the change in each parameter along it.
+    """
+
+    def __init__(self, dm: DataModel, wald: Wald, root: np.ndarray, simulated: list[str]):
+        model, names = dm.model, wald.coordinates.names
+        self.se: Named = by_name(model, wald, 1, reported_only=False)
+        table = estimate_table(model, wald, reported_only=False)
+        self.table = table.rename(columns={"estimate": "value"})
+        self.information = pd.DataFrame(root.T @ root, names, names)
+        self.flat_directions = wald.flat_directions()
+        self._verdict = tuple(wald.findings())
+        self._notes = tuple(f"The information in {name} is a simulation's." for name in simulated)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.se[name]
+
+    def summary(self) -> Summary:
+        tables = {"Least standard deviations": self.table}
+        return Summary("Cramér–Rao bound", self._verdict, tables=tables, notes=self._notes)
+
+
+def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] = ()) -> CramerRao:
+    """The Cramér–Rao bound, from the expected information I = Σ E[score score'] over rows.
+
+    Parameters
+    ----------
+    dm
+        The design: its rows with an outcome or, if every outcome is missing, all of its rows.
+    at
+        The parameters' values. Omitted ones take their initial values.
+    known
+        Parameters or elements that need not be estimated.
+    """
+    fixed = dm.model.fixed_effects
+    natural = fixed.flatten(at, "at", interior=False)[0]
+    spans = [
+        fixed.locate(name, "for `known`")[1]
+        for name in ([known] if isinstance(known, str) else known)
+    ]
+    held = {fixed.element_names[k]: natural[k] for span in spans for k in range(fixed.size)[span]}
+    coordinates = fixed.coordinates(constants=held)
+    point, size = coordinates.forward(natural), coordinates.size
+    if not size:
+        raise InputError("Every parameter is known, so there is nothing to bound.")
+    rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
+    root, simulated = np.zeros((size, size)), []
+    for name, found in dm.observations.items():
+        law = Law(dm, dm.model.outcomes[name], found.rows if dm.nobs else found.planned)
+        simulated += [name] if _is_simulated(law) else []
+        with np.errstate(all="ignore"):
+            for scores in (
+                _weighted_scores(law, found, natural[:, None], rates) if len(law.rows) else ()
+            ):
+                if not np.isfinite(scores).all():
+                    raise InputError(f"At these values, the information in {name!r} is not finite.")
+                # A root keeps twice the digits of a weak direction that the sum of squares would.
+                root = np.linalg.qr(np.vstack([root, scores]), mode="r")
+    return CramerRao(dm, Wald(coordinates, point, *_split(root)), root, simulated)

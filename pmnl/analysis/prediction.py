@@ -1,0 +1,208 @@
+"""Curves and future observations, with their intervals."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.targets import link_range
+from pmnl.analysis.uncertainty import Function, Uncertainty
+from pmnl.analysis.wald import Wald, normal_quantile
+from pmnl.backend.expressions import DATA, Expr, inputs_of
+from pmnl.data.table import Table
+from pmnl.errors import InputError, listing, unknown
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.expectation import rules
+from pmnl.likelihood.law import Law, row_function
+from pmnl.models.outcome import Outcome
+
+_SCENARIOS = 500
+_SIMULATIONS = 20_000
+_NUMBERS_AT_ONCE = 2**20
+
+
+class Curve:
+    """An expression of parameters and covariates, at `count` rows."""
+
+    def __init__(self, expression: Expr, size: int, data: dict[int, np.ndarray], count: int):
+        self.expression, self.size, self.data, self.count = expression, size, data, count
+        self._function = row_function((expression,), size)
+
+    def part(self, span: slice) -> "Curve":
+        data = {k: column[span] for k, column in self.data.items()}
+        return Curve(self.expression, self.size, data, len(range(self.count)[span]))
+
+    def __call__(self, natural: np.ndarray) -> np.ndarray:
+        return self._function(natural.T[..., None], self.data, self.count)[0]
+
+    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        return self._function.slopes(natural[:, None], rates.T[..., None], self.data, self.count)[0]
+
+
+@dataclass
+class IntegratedMean:
+    """The mean of an outcome for which PyMC has no formula."""
+
+    law: Law
+    most_points: ClassVar[int] = 200
+
+    def __post_init__(self) -> None:
+        self.count = len(self.law.rows)
+
+    def part(self, span: slice) -> "IntegratedMean":
+        return replace(self, law=self.law.part(span))
+
+    def __call__(self, natural: np.ndarray) -> np.ndarray:
+        law = self.law.part(np.tile(np.arange(self.count), len(natural)))
+        means = np.empty(len(law.rows))
+        for span, _, values, masses in rules(law, np.repeat(natural.T, self.count, axis=1)):
+            means[span] = (values * masses).sum(axis=0)
+        return means.reshape(len(natural), self.count)
+
+    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """The covariance of the value with its score."""
+        slopes = np.empty((len(rates), self.count))
+        for span, law, values, masses in rules(self.law, natural[:, None]):
+            scores = law.scores(natural[:, None], rates.T[..., None, None], values)
+            slopes[:, span] = (scores * masses * (values - (values * masses).sum(0))).sum(axis=1)
+        return slopes
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """What to predict: an expression, a column of an outcome, or both."""
+
+    name: str
+    expression: Expr | None
+    outcome: Outcome | None = None
+    column: int = 0
+
+    def curve(self, dm: DataModel, table: Table | None, rows: np.ndarray) -> Function:
+        if self.expression is None:
+            assert self.outcome is not None
+            return IntegratedMean(Law(dm, self.outcome, rows, table))
+        data = dm.columns([self.expression], rows, table)
+        return Curve(self.expression, dm.model.fixed_effects.size, data, len(rows))
+
+    def covariates(self, dm: DataModel) -> list:
+        """The columns that the prediction may read."""
+        expressions = [self.outcome.log_density()] if self.outcome else [self.expression]
+        used = inputs_of([e for e in expressions if e is not None], DATA)
+        return list(dict.fromkeys(dm.features[k].column for k in used if k < len(dm.features)))
+
+
+def resolve(dm: DataModel, name: str | None) -> Predicted:
+    model = dm.model
+    columns = {str(c): (o, k) for o in model.outcomes.values() for k, c in enumerate(o.columns)}
+    if name is None and len(columns) > 1:
+        raise InputError(f"The model has outcomes {listing(columns)}. Choose one with `outcome=`.")
+    name = next(iter(columns)) if name is None else str(name)
+    if name in columns:
+        outcome, k = columns[name]
+        mean = outcome.mean()
+        return Predicted(name, mean[k] if mean else None, outcome, k)
+    whole = name if name in model.quantities else name.partition("[")[0]
+    if whole not in model.quantities:
+        raise InputError(unknown("outcome or quantity", name, [*columns, *model.quantities]))
+    if name not in (elements := model.elements(whole)):
+        raise InputError(f"Choose one element of {whole!r}: {listing(elements)}.")
+    return Predicted(name, elements[name])
+
+
+def _observation_ends(
+    uncertainty: Uncertainty, law: Law, curve: Function, column: int, probability: float
+) -> np.ndarray:
+    """Quantiles of the outcome, mixed over the uncertainty in the parameters."""
+    levels = np.array([[1 - probability], [1 + probability]]) / 2
+    ends = np.empty((2, curve.count))
+    step = _NUMBERS_AT_ONCE // (_SCENARIOS if law.has_cdf else _SIMULATIONS)
+    for span in (slice(k, k + step) for k in range(0, curve.count, step)):
+        natural, weights = uncertainty.scenarios(curve.part(span), _SCENARIOS)
+        if law.has_cdf:
+            ends[:, span] = law.part(span).quantile(natural, levels, weights)
+            continue
+        generator = np.random.default_rng(0)  # a fit's predictions never change
+        chosen = np.searchsorted(np.cumsum(weights), (np.arange(_SIMULATIONS) + 0.5) / _SIMULATIONS)
+        drawn = law.part(span).draw(natural[:, chosen], generator)[column]
+        ends[:, span] = np.quantile(drawn, levels[:, 0], axis=0, method="inverted_cdf")
+    return ends
+
+
+def _normal_ends(wald: Wald, law: Law, column: int, probability: float) -> np.ndarray:
+    """Normal noise about a normally uncertain centre, whose variances add."""
+    expressions, width = law.outcome.gaussian() or (), len(law.outcome.columns)
+    centre = Predicted("", expressions[column]).curve(law.dm, law.table, law.rows)
+    estimate, se = wald.summarise(centre)
+    root = law.evaluate(expressions[width * (column + 1) :][:width], wald.natural[:, None])
+    margin = normal_quantile(probability) * np.hypot.reduce([se, *root])
+    ends = np.array([estimate - margin, estimate + margin])
+    with np.errstate(over="ignore"):
+        return np.exp(ends) if law.outcome.family == "LogNormal" else ends
+
+
+def _band(
+    dm: DataModel,
+    uncertainty: Uncertainty,
+    what: Predicted,
+    table: Table,
+    rows: np.ndarray,
+    interval: str,
+    probability: float,
+) -> np.ndarray:
+    curve = what.curve(dm, table, rows)
+    ends = (-np.inf, np.inf) if what.expression is None else link_range(what.expression)
+    band = uncertainty.band(curve, probability, ends)
+    if interval == "observation":
+        if what.outcome is None:
+            raise InputError(f"{what.name!r} is not an outcome, so it has no observation interval.")
+        known = np.flatnonzero(np.isfinite(band).all(axis=0))
+        law, curve = Law(dm, what.outcome, rows[known], table), what.curve(dm, table, rows[known])
+        if isinstance(uncertainty, Wald) and what.outcome.gaussian() is not None:
+            band[1:, known] = _normal_ends(uncertainty, law, what.column, probability)
+        else:
+            band[1:, known] = _observation_ends(uncertainty, law, curve, what.column, probability)
+    return band
+
+
+def predict(
+    dm: DataModel,
+    uncertainty: Uncertainty,
+    frame: pd.DataFrame | None,
+    outcome: str | None,
+    interval: str,
+    probability: float,
+) -> pd.DataFrame:
+    table = dm.table if frame is None else Table(frame, dm.primary_id)
+    groups: dict[Any, np.ndarray] = {outcome: np.arange(table.rows)}
+    if outcome is None and dm.layout.outcome_col in table.frame.columns:
+        groups = dm.layout.labelled(table, groups[None], list(dm.model.outcomes))
+    result = np.full((3, table.rows), np.nan)
+    for name, rows in groups.items():
+        what = resolve(dm, name)
+        for column in what.covariates(dm) if frame is None else ():
+            rows = rows[~table.is_empty(column)[rows]]  # such rows were not fitted either
+        if len(rows):
+            try:
+                result[:, rows] = _band(dm, uncertainty, what, table, rows, interval, probability)
+            except IndexError as error:
+                raise InputError(str(error)) from None
+    return pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
+
+
+def density(
+    dm: DataModel, uncertainty: Uncertainty, outcome: str | None, row: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values across one row's predictive distribution, and the density or probability of each."""
+    what, rows = resolve(dm, outcome), np.array([row])
+    if what.outcome is None or what.outcome.value.ndim:
+        raise InputError(
+            f"{what.name!r} is not a univariate outcome, so it has no density to draw."
+        )
+    law, curve = Law(dm, what.outcome, rows), what.curve(dm, dm.table, rows)
+    low, high = _observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
+    values = np.linspace(low, high, 301)
+    values = np.unique(np.round(values)) if what.outcome.discrete else values
+    natural, weights = uncertainty.scenarios(curve, _SCENARIOS)
+    each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]
+    return values, weights @ np.nan_to_num(each, posinf=0.0)

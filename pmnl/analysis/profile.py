@@ -1,0 +1,194 @@
+"""Profile likelihood: intervals that follow the objective's own shape."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.contour import solve_ends
+from pmnl.analysis.targets import Target
+from pmnl.analysis.uncertainty import FAILED, End, unclosed
+from pmnl.analysis.wald import Wald, normal_quantile
+from pmnl.analysis.walk import BetterOptimumError, Station, Walk
+from pmnl.backend import operations as ops
+from pmnl.backend.expressions import Expr
+from pmnl.display import Summarised, Summary
+from pmnl.errors import ConvergenceWarning, InputError
+from pmnl.estimators.base import Optimum
+from pmnl.likelihood.objective import in_coordinates
+from pmnl.progress import progress
+
+_STATIONS = 20  # on each side of a drawn profile
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Summarised):
+    """The profile of one parameter or quantity.
+
+    Attributes
+    ----------
+    curve
+        Columns `value` and `deviance` (twice the objective's rise), and the best values of the
+        parameters there.
+    threshold
+        The deviance at the interval's ends.
+    better
+        Parameter values that beat the fit's, if the search met any. The ends have then failed.
+    """
+
+    name: str
+    estimate: float
+    lower: float
+    upper: float
+    lower_status: str
+    upper_status: str
+    level: float
+    threshold: float
+    curve: pd.DataFrame
+    better: dict[str, Any] | None = None
+
+    def summary(self) -> Summary:
+        facts = {
+            "estimate": self.estimate,
+            "lower": f"{self.lower:.6g} ({self.lower_status})",
+            "upper": f"{self.upper:.6g} ({self.upper_status})",
+        }
+        verdict = () if self.better is None else (f"A better optimum lies near {self.better}.",)
+        return Summary(f"Profile of {self.name}, {100 * self.level:g}% interval", verdict, facts)
+
+
+def _unwrapped(expression: Expr) -> tuple[Expr, Any]:
+    """Split off a last step that confines the value, so that the profile runs on the whole line."""
+    if expression.op in (ops.EXP, ops.SIGMOID):
+        return expression.args[0], np.errstate(all="ignore")(expression.op.function)
+    return expression, lambda value: value
+
+
+class Profiled(Wald):
+    """The uncertainty about an optimum, whose objective can be explored."""
+
+    interval_methods = ("profile", "wald")
+
+    def __init__(self, optimum: Optimum):
+        coordinates = optimum.objective.coordinates
+        super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
+        self.optimum = optimum
+
+    def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
+        expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
+        return list(map(_unwrapped, expressions))
+
+    def _end(self, target: Target, estimate: float, side: int, radius: float) -> End:
+        ((inner, outer),) = self._split([target])
+        limit = target.range[side > 0]
+        if target.element is not None:
+            limit = self.coordinates.limits[side > 0][target.element]
+        if not inner.depends:
+            return End(estimate, "closed")
+        if estimate == limit:
+            return unclosed(limit)
+        walk = Walk(self.optimum, inner)
+        value, closed = walk.end(side, radius**2 / 2)
+        if np.isnan(value):
+            return FAILED
+        if closed:
+            return End(float(outer(value)), "closed")
+        at_edge = walk.is_coordinate and value == self.coordinates.box[side > 0][walk.index]
+        return unclosed(limit if at_edge and target.element is not None else float(outer(value)))
+
+    def _report(self, target: Target, station: Station) -> dict[str, Any]:
+        better = self.coordinates.fixed.unflatten(self.coordinates.backward(station.point))
+        warnings.warn(
+            f"Profiling {target.name!r} found a better optimum, by at least {-station.rise:.3g}. "
+            f"Fit again with start={better}.",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
+        return better
+
+    def _profile_ends(self, targets: list[Target], level: float) -> tuple[Any, list, Any]:
+        estimates, radius, better = self.of(targets)[0], normal_quantile(level), None
+        split = self._split(targets)
+        quick = solve_ends(self.optimum, [inner for inner, _ in split], radius)
+        pairs = []
+        with progress() as report:
+            for k, (target, (_, outer)) in enumerate(zip(targets, split, strict=True)):
+                report(f"Profiling {target.name}", k, len(targets))
+                try:
+                    pairs.append(
+                        [
+                            self._end(target, estimates[k], side, radius)
+                            if np.isnan(value)
+                            else End(float(outer(value)), "closed")
+                            for side, value in zip((-1, 1), quick[k], strict=True)
+                        ]
+                    )
+                except BetterOptimumError as found:
+                    better = self._report(target, found.station)
+                    return estimates, [[FAILED, FAILED]] * len(targets), better
+        return estimates, pairs, better
+
+    def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
+        if method == "profile":
+            return self._profile_ends(targets, level)[:2]
+        return super()._ends(targets, level, method)
+
+    def profile(self, target: Target, level: float) -> Profile:
+        ((inner, outer),) = self._split([target])
+        if not inner.depends:
+            raise InputError(f"{target.name!r} is constant in this fit, so it has no profile.")
+        (estimate,), (ends,), better = self._profile_ends([target], level)
+        radius, stations = normal_quantile(level), []
+        try:
+            if better is None:
+                stations = _trace(Walk(self.optimum, inner), radius)
+        except BetterOptimumError as found:
+            better, ends = self._report(target, found.station), [FAILED, FAILED]
+        points = np.reshape([station.point for station in stations], (-1, len(self.point)))
+        curve = pd.DataFrame(
+            self.coordinates.backward(points), columns=self.coordinates.fixed.element_names
+        )
+        curve = curve.drop(columns=["value", "deviance"], errors="ignore")
+        curve.insert(0, "deviance", [max(0.0, 2 * station.rise) for station in stations])
+        curve.insert(0, "value", outer(np.array([station.value for station in stations])))
+        (lower, lower_status), (upper, upper_status) = ends
+        return Profile(
+            target.name,
+            estimate,
+            lower,
+            upper,
+            lower_status,
+            upper_status,
+            level,
+            radius**2,
+            curve,
+            better,
+        )
+
+
+@np.errstate(all="ignore")
+def _trace(walk: Walk, radius: float) -> list[Station]:
+    """Stations across the stretch where the profile changes, to a little past the interval."""
+    centre, reaches = walk.start, [walk.end(side, (1.3 * radius) ** 2 / 2) for side in (-1, 1)]
+    for k, side in enumerate((-1, 1)):
+        if np.isfinite(reaches[k][0]):
+            continue
+        # On a side that stays low, go to where the profile has all but levelled off.
+        other = reaches[1 - k][0]
+        if walk.optimum.limits and np.isfinite(other):
+            foot = walk.end(-side, 0.01)[0]
+            if np.isfinite(foot):
+                centre = walk.go(walk.start, foot, abs(foot - walk.start.value) or 1.0, True)
+        width = 3 * abs(centre.value - other) if np.isfinite(other) else walk.scale
+        reaches[k] = (centre.value + side * width / (3 if centre is not walk.start else 1), False)
+    stations = [centre]
+    for reach, _ in reaches:
+        station, span = centre, abs(reach - centre.value) / _STATIONS
+        for value in np.linspace(centre.value, reach, _STATIONS + 1)[1:] if span else ():
+            station = walk.go(station, value, span, thorough=True)
+            if not np.isfinite(station.rise):
+                break
+            stations.append(station)
+    return sorted(stations, key=lambda station: station.value)

@@ -1,0 +1,198 @@
+"""The delta method around one point."""
+
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from pmnl.analysis.targets import Scalars, Target
+from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces, unclosed
+from pmnl.estimators.base import Limit
+from pmnl.likelihood.law import row_function
+from pmnl.parameters.coordinates import Coordinates
+
+
+def normal_quantile(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+@np.errstate(all="ignore")
+def runs_away(path: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """±1 for each column of three values whose steps are not dying out, and otherwise 0."""
+    first, second = np.diff(path, axis=0)
+    material = np.abs(second) > 1e-9 * np.abs(path[2]) + 1e-3 * np.nan_to_num(se, posinf=0.0)
+    growing = (first * second > 0) & (np.abs(second) >= 0.7 * np.abs(first)) & material
+    return np.where(np.isinf(path[2]), np.sign(path[2]), np.where(growing, np.sign(second), 0))
+
+
+@np.errstate(all="ignore")
+def _on_scale(estimate: Any, margin: Any, low: Any, high: Any) -> np.ndarray:
+    """The end `margin` away, on the log or logit scale if the range has one or two ends."""
+    above, below = estimate - low, high - estimate
+    odds = above / below * np.exp(margin * (1 / above + 1 / below))
+    ends = np.select(
+        [margin == 0, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
+        [
+            estimate,
+            low + (high - low) / (1 + 1 / odds),
+            low + above * np.exp(margin / above),
+            high - below * np.exp(-margin / below),
+        ],
+        estimate + margin,
+    )
+    return np.where(np.isinf(margin), np.where(margin > 0, high, low), ends)
+
+
+class Wald(Uncertainty):
+    """A normal approximation on the declared scales. `Optimum` describes the arguments."""
+
+    interval_methods: tuple[str, ...] = ("wald",)
+
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        point: np.ndarray,
+        spread: np.ndarray,
+        flat: np.ndarray,
+        limits: tuple[Limit, ...] = (),
+    ):
+        self.coordinates, self.point, self.limits = coordinates, point, limits
+        self.spread, self.flat = spread, flat
+        self.natural = coordinates.backward(point)
+        held = np.zeros((len(point), len(limits)))
+        for k, limit in enumerate(limits):
+            held[limit.coordinate, k] = 1.0
+            element = coordinates.elements[limit.coordinate]
+            if limit.path is None and element >= 0:  # exactly the bound, not its exp(log(...))
+                self.natural[element] = coordinates.limits[limit.side > 0][element]
+        directions = np.concatenate([spread, flat, held], axis=1)
+        function = row_function(coordinates.natural, coordinates.size)
+        self._rates = function.slopes(point[:, None], directions, {}, directions.shape[1]).T
+        self._paths = [limit.path for limit in limits if limit.path is not None]
+
+    @np.errstate(all="ignore")
+    def _errors(self, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The standard errors that go with slopes along the spread, flat and held directions."""
+        count = self.spread.shape[1]
+        se = np.hypot.reduce(slopes[:count], axis=0, initial=0.0)
+        if count < len(slopes):
+            flat, held = np.split(np.abs(slopes[count:]), [self.flat.shape[1]])
+            se[(se == 0) & held.any(axis=0)] = np.nan
+            se[(flat > 1e-5 * np.nan_to_num(se) + 1e-10 * np.abs(values)).any(axis=0)] = np.inf
+        return se
+
+    def summarise(self, function: Function) -> tuple[np.ndarray, np.ndarray]:
+        parts = []
+        for piece in pieces(function, len(self._rates)):
+            values = piece(self.natural[None])[0]
+            se = self._errors(values, piece.slopes(self.natural, self._rates))
+            for path in self._paths:
+                along = piece(self.coordinates.backward(path))
+                away = runs_away(along, se)
+                values[away != 0], se[away != 0] = away[away != 0] * np.inf, np.inf
+            parts.append((values, se))
+        values, se = map(np.concatenate, zip(*parts, strict=True))
+        return values, se
+
+    @cached_property
+    def extended(self) -> np.ndarray:
+        """The coordinates, with infinities for those that run away."""
+        point, se = self.point.copy(), np.hypot.reduce(self.spread, axis=1, initial=0.0)
+        for path in self._paths:
+            away = runs_away(path, se)
+            point[away != 0] = away[away != 0] * np.inf
+        return point
+
+    def elements(self) -> tuple[np.ndarray, np.ndarray]:
+        values, se = self.natural.copy(), self._errors(self.natural, self._rates)
+        if self._paths:
+            limit = self.coordinates.backward(self.extended)
+            moved = ~np.isnan(limit) & (limit != self.coordinates.backward(self.point))
+            values[moved] = limit[moved]
+            edge = (values == self.coordinates.limits[0]) | (values == self.coordinates.limits[1])
+            se[edge] = np.where(np.isinf(values[edge]), np.inf, np.nan)
+        return values, se
+
+    def of(self, targets: list[Target]) -> tuple[np.ndarray, np.ndarray]:
+        values, se = self.summarise(Scalars(targets, len(self.natural)))
+        own = [(k, t.element) for k, t in enumerate(targets) if t.element is not None]
+        if own and self._paths:
+            at, elements = map(list, zip(*own, strict=True))
+            values[at], se[at] = (part[elements] for part in self.elements())
+        return values, se
+
+    def band(self, function: Function, level: float, ends: tuple[float, float]) -> np.ndarray:
+        values, se = self.summarise(function)
+        margin = normal_quantile(level) * se
+        return np.array([values, *(_on_scale(values, k * margin, *ends) for k in (-1, 1))])
+
+    def scenarios(self, function: Function, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Gauss–Hermite nodes along the direction in which each result is least certain."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(min(most, 41))
+        slopes = function.slopes(self.natural, self._rates[: self.spread.shape[1]])
+        size = np.hypot.reduce(slopes, axis=0, initial=0.0)
+        direction = self.spread @ np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
+        points = self.point + nodes[:, None, None] * direction.T
+        natural = self.coordinates.backward(np.clip(points, *self.coordinates.box))
+        return np.moveaxis(natural, -1, 0), weights / weights.sum()
+
+    def choose(self, generator: np.random.Generator | None) -> np.ndarray:
+        return self.natural.copy()
+
+    def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
+        values, errors = self.of(targets)
+        pairs = []
+        for target, value, se in zip(targets, values, errors, strict=True):
+            limits = target.range
+            if target.element is not None:
+                limits = tuple(end[target.element] for end in self.coordinates.limits)
+            pair = []
+            for side, limit in zip((-1, 1), limits, strict=True):
+                end = float(_on_scale(value, side * normal_quantile(level) * se, *target.range))
+                if value == limit or side * end >= side * limit:
+                    pair.append(unclosed(limit) if np.isfinite(value) or value == limit else FAILED)
+                else:
+                    pair.append(FAILED if np.isnan(end) else End(end, "closed"))
+            pairs.append(pair)
+        return values, pairs
+
+    def flat_directions(self) -> list[dict[str, float]]:
+        """For each flat direction, how the coordinates change along it; the largest by 1."""
+        names = self.coordinates.names
+        return [
+            {names[k]: direction[k] / direction[np.argmax(np.abs(direction))] for k in moved}
+            for direction in self.flat.T
+            for moved in [np.flatnonzero(direction)]
+        ]
+
+    def findings(self) -> list[str]:
+        """Say which parameters the data do not determine."""
+        lines, coordinates = [], self.coordinates
+        flat = self.flat_directions()
+        if alone := [name for direction in flat if len(direction) == 1 for name in direction]:
+            lines.append(f"Not identified: {', '.join(alone)}. The fit does not depend on it.")
+        for direction in (direction for direction in flat if len(direction) > 1):
+            moves = ", ".join(f"{name} by {rate:+.4g}" for name, rate in direction.items())
+            lines.append(
+                f"Not identified: {', '.join(direction)}. The fit is the same along the flat "
+                f"direction that changes {moves} (on their declared scales)."
+            )
+        values = self.elements()[0]
+        sides = {limit.coordinate: limit.side for limit in self.limits}
+        sides |= {k: np.sign(z) for k, z in enumerate(self.extended) if np.isinf(z)}
+        for k, side in sides.items():
+            name, element = coordinates.names[k], coordinates.elements[k]
+            value = values[element] if element >= 0 else self.extended[k]
+            if np.isinf(value):
+                which = "a lower" if side > 0 else "an upper"
+                lines.append(
+                    f"{name} → {'' if side > 0 else '−'}∞: the data give only {which} bound."
+                )
+            else:
+                lines.append(
+                    f"{name} is on its {'upper' if side > 0 else 'lower'} bound, {value:g}."
+                )
+        if sides:
+            lines.append("The other standard errors are conditional on this.")
+        return lines

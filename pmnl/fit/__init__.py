@@ -1,0 +1,1 @@
+"""`fit_model`, the `Fit` that users hold, and its summaries."""

@@ -1,0 +1,229 @@
+"""The result of fitting a model."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis import prediction
+from pmnl.analysis.posterior import Posterior
+from pmnl.analysis.profile import Profile, Profiled
+from pmnl.analysis.targets import Scalars, of_function, select
+from pmnl.analysis.values import by_name
+from pmnl.display import Summarised, Summary
+from pmnl.errors import ConvergenceWarning, InputError, check_choice, check_fraction, listing
+from pmnl.estimators.base import Estimate, Method, Optimum
+from pmnl.fit import inference_data, report
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.simulation import simulate
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Summarised):
+    """What `fit_model` returns. It never changes: each attribute gives a fresh copy."""
+
+    dm: DataModel
+    method: Method
+    estimate: Estimate
+
+    def __reduce__(self) -> tuple:
+        return Fit, (self.dm, self.method, self.estimate)
+
+    @cached_property
+    def uncertainty(self) -> Profiled | Posterior:
+        return (
+            Profiled(self.estimate)
+            if isinstance(self.estimate, Optimum)
+            else Posterior(self.estimate)
+        )
+
+    @property
+    def converged(self) -> bool:
+        return not self.estimate.problems
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Estimates on the natural scale; posterior means for draws."""
+        return by_name(self.dm.model, self.uncertainty, 0)
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """Standard errors from the exact Hessian; posterior SDs for draws.
+
+        One is ``inf`` if the data do not determine the value, NaN on a bound or with
+        ``calculate_se=False``, and 0 for a constant.
+        """
+        return by_name(self.dm.model, self.uncertainty, 1)
+
+    @property
+    def transformed_params(self) -> dict[str, Any]:
+        """The estimates on their declared scales."""
+        coordinates = self.dm.model.fixed_effects.coordinates()
+        point = coordinates.forward(self.uncertainty.elements()[0])
+        return coordinates.split(np.clip(point, -coordinates.clamp, coordinates.clamp))
+
+    @property
+    def nobs(self) -> int:
+        return self.dm.nobs
+
+    @property
+    def objective(self) -> float:
+        """What was minimised: the negative log-likelihood or log-posterior. NaN for draws."""
+        return self.estimate.value if isinstance(self.estimate, Optimum) else math.nan
+
+    @cached_property
+    def loglik(self) -> float:
+        """The log-likelihood at the optimum, with every constant. NaN for draws."""
+        found = self.estimate
+        if isinstance(found, Optimum) and found.objective.priors:
+            return found.objective.log_likelihood(found.point)
+        return -self.objective
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """For a maximum of the likelihood, the free parameters less the flat directions."""
+        found = self.estimate
+        if isinstance(found, Optimum) and not found.objective.priors:
+            return len(found.point) - found.flat.shape[1]
+        return math.nan
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.degrees_of_freedom - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * self.degrees_of_freedom - 2 * self.loglik
+
+    def conf_int(
+        self,
+        names: str | Iterable[str] | None = None,
+        level: float = 0.95,
+        method: str | None = None,
+    ) -> pd.DataFrame:
+        """Intervals for parameters, their elements and named quantities, with each end's status.
+
+        `method` is "profile" (the default) or "wald" for an optimum, and "quantile" for draws.
+        Wald intervals are symmetric on the declared scale, and mislead where the likelihood is not.
+        """
+        check_fraction("level", level)
+        return self.uncertainty.intervals(select(self.dm.model, names), level, method)
+
+    def profile(self, name: str, level: float = 0.95) -> Profile:
+        """The objective, minimised over all else, along one parameter, element or quantity."""
+        check_fraction("level", level)
+        if not isinstance(self.uncertainty, Profiled):
+            raise InputError("Draws have no profile. Use conf_int(), or fit by MLE() or MAP().")
+        targets = select(self.dm.model, name)
+        if len(targets) != 1:
+            raise InputError(f"Choose one to profile: {listing(t.name for t in targets)}.")
+        return self.uncertainty.profile(targets[0], level)
+
+    def derive(
+        self, function: Callable, level: float = 0.95, method: str | None = None
+    ) -> pd.DataFrame:
+        """Any function of the parameters, with its `se` and the columns of `conf_int`.
+
+        Its arguments name parameters or named quantities, as in ``lambda a, k: a * k / 4``, or it
+        takes them all as one dict. It returns a number, an array, or a dict of these.
+        """
+        check_fraction("level", level)
+        model = self.dm.model
+        targets = of_function(model, function, self.uncertainty.choose(None))
+        table = self.uncertainty.intervals(targets, level, method)
+        errors = self.uncertainty.summarise(Scalars(targets, model.fixed_effects.size))[1]
+        table.insert(1, "se", errors)
+        return table
+
+    def predict(
+        self,
+        frame: pd.DataFrame | None = None,
+        interval: str = "curve",
+        *,
+        outcome: str | None = None,
+        probability: float = 0.95,
+    ) -> pd.DataFrame:
+        """`estimate`, `lower` and `upper` for each row of `frame`, by default the fitted data.
+
+        Parameters
+        ----------
+        interval
+            "curve" for the mean itself, by the delta method or from the draws; or "observation"
+            for a new measurement.
+        outcome
+            An outcome, whose mean before any censoring is predicted, or a named quantity.
+        """
+        check_choice("interval", interval, ["curve", "observation"])
+        check_fraction("probability", probability)
+        return prediction.predict(self.dm, self.uncertainty, frame, outcome, interval, probability)
+
+    def simulate(self, random_seed: Any = None) -> pd.DataFrame:
+        """New data, as from `DataModel.simulate`, at the estimates or at one random draw."""
+        generator = np.random.default_rng(random_seed)
+        return simulate(self.dm, self.uncertainty.choose(generator), generator)
+
+    @property
+    def idata(self) -> DataTree:
+        """The fit as an ArviZ ``DataTree``; an optimum is a single draw."""
+        return self._idata.copy(deep=True)
+
+    @cached_property
+    def _idata(self) -> DataTree:
+        return inference_data.build(self.dm, self.estimate, self.uncertainty)
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """ArviZ's power-scaling sensitivity of each posterior to the prior and the likelihood.
+
+        A value above 0.05 is sensitive (Kallioinen et al. 2023). A uniform prior does not change
+        when raised to a power; the status ``prior`` in `conf_int` speaks for those.
+        """
+        if isinstance(self.estimate, Optimum):
+            raise InputError("Prior sensitivity needs draws. Fit by MCMC(), or use nl.compare.")
+        return inference_data.power_scaling(self.dm, self.estimate)
+
+    def summary(self) -> Summary:
+        """The verdict, then the estimates with 95% intervals."""
+        return report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
+
+    def criteria(self) -> dict[str, float]:
+        """The objective, log-likelihood, AIC and BIC, each where it is defined."""
+        values = {
+            "objective": self.objective,
+            "loglik": self.loglik,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+        return {name: value for name, value in values.items() if not math.isnan(value)}
+
+
+def fit_model(
+    dm: DataModel,
+    method: Method,
+    start: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Fit a model to its data.
+
+    `start` replaces initial values and `constants` holds values fixed. Each maps parameters, or
+    elements such as ``"beta[0]"``, to natural values. A fit that has not converged is returned
+    with a `ConvergenceWarning`.
+    """
+    if not isinstance(dm, DataModel):
+        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
+    if not isinstance(method, Method):
+        raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
+    fit = Fit(dm, method, method.estimate(dm, start, constants))
+    if not fit.converged:
+        message = f"{type(method).__name__} did not converge. {' '.join(fit.estimate.problems)}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return fit

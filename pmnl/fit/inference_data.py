@@ -1,0 +1,138 @@
+"""A fit in ArviZ's form."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from xarray import Dataset, DataTree
+
+from pmnl.analysis.targets import Scalars, select
+from pmnl.analysis.uncertainty import Uncertainty
+from pmnl.backend.expressions import DATA, inputs_of
+from pmnl.backend.program import program
+from pmnl.estimators.base import Draws, Estimate
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.law import row_function
+from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.pymc_model import dimensions
+
+# Variables with a number for each draw and row are left out past this size, unless asked for.
+_MOST_BY_DEFAULT = 25_000_000
+_DRAW = ("chain", "draw")
+
+
+def _labels(dm: DataModel, rows: np.ndarray) -> Any:
+    """The user's index where it can serve as a coordinate, and otherwise positions."""
+    index = dm.table.frame.index
+    return index[rows].to_numpy() if index.is_unique and index.nlevels == 1 else rows
+
+
+def _dataset(
+    variables: dict[str, tuple[dict[str, Any], np.ndarray]], draws: bool = True
+) -> Dataset:
+    """From each variable's axes, as a dict from name to labels, and its values."""
+    data = {}
+    coords: dict[str, Any] = {}
+    for name, (axes, values) in variables.items():
+        if draws:
+            axes = {k: np.arange(n) for k, n in zip(_DRAW, values.shape, strict=False)} | axes
+        coords |= axes
+        data[name] = (tuple(axes), values.reshape([len(labels) for labels in axes.values()]))
+    return Dataset(data, coords, {"inference_library": "pmnl", "sample_dims": list(_DRAW) * draws})
+
+
+def _parameters(dm: DataModel, natural: np.ndarray, names: list[str]) -> dict[str, Any]:
+    fixed = dm.model.fixed_effects
+    variables = {k: (dimensions(k, fixed.labels[k]), natural[..., fixed.spans[k]]) for k in names}
+    for name in dm.model.derived:
+        array = dm.model.quantity(name)
+        if any(element.depends for element in array.flat):
+            axes = dimensions(name, map(range, array.shape))
+            variables[name] = (axes, program(tuple(array.flat)).at(natural))
+    return variables
+
+
+def _by_row(expressions: Any, natural: np.ndarray, data: Any, rows: int) -> np.ndarray:
+    """Values of shape (chains, draws, rows, expressions)."""
+    function = row_function(tuple(expressions), natural.shape[-1])
+    return np.moveaxis(function(np.moveaxis(natural, -1, 0)[..., None], data, rows), 0, -1)
+
+
+def _row_quantities(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
+    quantities = {k: dm.model.quantity(k) for k in dm.model.quantities if k not in dm.model.derived}
+    rows = np.arange(dm.table.rows)
+    for k in inputs_of([e for array in quantities.values() for e in array.flat], DATA):
+        rows = rows[~dm.table.is_empty(dm.features[k].column)[rows]]
+    return {
+        name: (
+            {"row": _labels(dm, rows), **dimensions(name, map(range, array.shape))},
+            _by_row(array.flat, natural, dm.columns(array.flat, rows), len(rows)),
+        )
+        for name, array in quantities.items()
+        if natural[..., 0].size * len(rows) * array.size <= _MOST_BY_DEFAULT
+    }
+
+
+def _log_priors(objective: Objective, natural: np.ndarray) -> Dataset:
+    names = objective.coordinates.free_parameters
+    values = program(tuple(map(objective.fixed.log_prior, names))).at(natural)
+    return _dataset({name: ({}, values[..., k]) for k, name in enumerate(names)})
+
+
+def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTree:
+    objective, groups = estimate.objective, {}
+    natural = (
+        estimate.natural if isinstance(estimate, Draws) else uncertainty.choose(None)[None, None]
+    )
+    shown = natural if isinstance(estimate, Draws) else uncertainty.elements()[0][None, None]
+    posterior = _parameters(dm, shown, objective.coordinates.free_parameters)
+    groups["posterior"] = _dataset(posterior | _row_quantities(dm, natural))
+    wanted = None
+    if isinstance(estimate, Draws):
+        groups["sample_stats"] = _dataset({k: ({}, v) for k, v in estimate.statistics.items()})
+        wanted = estimate.log_likelihood
+    observed, pointwise = {}, {}
+    for name, found in dm.observations.items():
+        axes = {f"{name}_row": _labels(dm, found.rows)}
+        outcome = dm.model.outcomes[name]
+        columns = {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
+        observed[name] = (
+            axes | columns,
+            found.values.T.astype(int if outcome.discrete and not found.censoring.any() else float),
+        )
+        if wanted or (wanted is None and natural[..., 0].size * dm.nobs <= _MOST_BY_DEFAULT):
+            values = np.empty((*natural.shape[:2], len(found.rows)))
+            for term in (term for term in dm.terms if term.outcome is outcome):
+                each = _by_row([term.expression], natural, term.data, len(term.rows))
+                values[..., np.searchsorted(found.rows, term.rows)] = each[..., 0]
+            pointwise[name] = (axes, values)
+    groups["observed_data"] = _dataset(observed, draws=False)
+    if pointwise:
+        groups["log_likelihood"] = _dataset(pointwise)
+    if objective.priors:
+        groups["log_prior"] = _log_priors(objective, natural)
+    return DataTree.from_dict(groups)
+
+
+def power_scaling(dm: DataModel, draws: Draws) -> pd.DataFrame:
+    from arviz_stats.base import array_stats
+
+    objective, natural = draws.objective, draws.natural
+    targets = select(dm.model, None)
+    values = np.moveaxis(Scalars(targets, natural.shape[-1])(natural), -1, 0)
+    moving = np.ptp(values, axis=(1, 2)) > 0
+    # Raising to a power needs only each draw's totals, and the sampler has recorded their sum.
+    totals = {
+        "prior": _log_priors(objective, natural).to_dataarray().to_numpy().sum(axis=0),
+        "likelihood": draws.statistics["lp"]
+        - objective.log_base(objective.coordinates.forward(natural)),
+    }
+    columns, powers = {}, (0.99, 1.01)
+    for name, total in totals.items():
+        columns[name] = np.zeros(moving.sum())
+        if np.ptp(total) > 1e-9:
+            weights = [array_stats.power_scale_lw(total, alpha=p, axis=(0, 1)) for p in powers]
+            weights = [np.exp(w - w.max()).reshape(total.shape) for w in weights]
+            weights = [np.broadcast_to(w / w.sum(), values[moving].shape) for w in weights]
+            columns[name] = array_stats.power_scale_sense(values[moving], *weights, *powers)
+    return pd.DataFrame(columns, np.array([target.name for target in targets])[moving])

@@ -1,0 +1,90 @@
+"""The summary of a fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.posterior import Posterior
+from pmnl.analysis.profile import Profiled
+from pmnl.analysis.targets import select
+from pmnl.analysis.values import estimate_table
+from pmnl.display import Summary
+from pmnl.estimators.base import Draws, Estimate, Method, Optimum
+from pmnl.fit.inference_data import power_scaling
+
+_MOST_PROFILED = 30  # free parameters; past this, a summary's profiles would keep users waiting
+_SENSITIVE = 0.05
+_STATUS = {
+    "open": "the data set no limit on that side",
+    "bound": "the end is a bound, not the data's",
+    "prior": "the prior's edge sets the end, not the data",
+    "failed": "the end could not be found",
+}
+
+
+def _estimates(estimate: Estimate, uncertainty: Profiled | Posterior, method: str) -> pd.DataFrame:
+    model, constants = estimate.objective.dm.model, estimate.objective.constants
+    table = estimate_table(model, uncertainty)
+    targets = [target for target in select(model, None) if target.name not in constants]
+    ends = uncertainty.intervals(targets, 0.95, method).reindex(table.index)
+    table["se"] = table["se"].where(ends["lower_status"].notna())
+    table[["lower", "upper"]] = ends[["lower", "upper"]].astype(float)
+    table["note"] = [
+        "constant"
+        if name in constants
+        else ", ".join(
+            f"{side} {s}" for side, s in (("lower", low), ("upper", high)) if s in _STATUS
+        )
+        for name, low, high in zip(
+            table.index, ends["lower_status"], ends["upper_status"], strict=True
+        )
+    ]
+    return table
+
+
+def _sensitivity(draws: Draws) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    objective = draws.objective
+    if not any(objective.fixed.is_smooth(name) for name in objective.coordinates.free_parameters):
+        return {}, []
+    table = power_scaling(objective.dm, draws)
+    sensitive = ", ".join(table.index[table["prior"] > _SENSITIVE])
+    notes = [f"Sensitive to the prior (over {_SENSITIVE}): {sensitive}."] if sensitive else []
+    return {"Power-scaling sensitivity": table.round(3)}, notes
+
+
+def summarise(
+    method: Method,
+    estimate: Estimate,
+    uncertainty: Profiled | Posterior,
+    criteria: dict[str, float],
+) -> Summary:
+    dm = estimate.objective.dm
+    verdict = [
+        f"NOT CONVERGED. {' '.join(estimate.problems)}" if estimate.problems else "Converged."
+    ]
+    facts: dict[str, Any] = {"observations": dm.nobs, **criteria}
+    kind = uncertainty.interval_methods[0]
+    tables: dict[str, pd.DataFrame] = {}
+    notes = [f"No outcome uses {name}." for name in dm.model.unused]
+    if isinstance(estimate, Optimum):
+        kind = "wald" if estimate.problems or len(estimate.point) > _MOST_PROFILED else kind
+        facts["iterations"] = estimate.iterations
+    table = _estimates(estimate, uncertainty, kind)
+    if isinstance(uncertainty, Profiled):
+        verdict += uncertainty.findings()
+        table = table.rename(columns={"se": "conditional se"}) if uncertainty.limits else table
+    elif isinstance(estimate, Draws):
+        facts |= {"draws": "{} chains × {:,}".format(*estimate.natural.shape), **estimate.settings}
+        rounded = estimate.diagnostics.round({"r_hat": 3, "ess_bulk": 0, "ess_tail": 0})
+        table = table.rename(columns={"estimate": "mean", "se": "sd"}).join(rounded)
+        if not estimate.problems:
+            tables, sensitive = _sensitivity(estimate)
+            notes += sensitive
+    remarks = table.pop("note")
+    if np.any(remarks != ""):
+        table["note"] = remarks
+    meanings = [f"{k}: {text}." for k, text in _STATUS.items() if remarks.str.contains(k).any()]
+    caption = f"Estimates, with 95% {kind.replace('wald', 'Wald')} intervals"
+    title = f"{type(method).__name__} fit of {dm.model.name}"
+    return Summary(title, tuple(verdict), facts, {caption: table, **tables}, (*meanings, *notes))
