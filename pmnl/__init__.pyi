@@ -24,3 +24,6 @@ from .parameters.real import RealVector as RealVector
 from .plots.fits import plot_fits as plot_fits
 from .plots.observations import plot_observation_distributions as plot_observation_distributions
 from .plots.profile import plot_profile as plot_profile
+from .parameters.rates import ContinuousTransitionMatrix as ContinuousTransitionMatrix
+from .parameters.simplex import DiscreteTransitionMatrix as DiscreteTransitionMatrix
+from .parameters.simplex import ProbabilityVector as ProbabilityVector

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
+import pymc as pm
 from pymc.logprob.transforms import Transform as PyMCTransform
 from pytensor.tensor import TensorVariable
 
@@ -34,8 +35,6 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
 class Parameter(ABC):
     """A declared fixed effect. A new type of parameter is one subclass."""
 
-    # Whether each coordinate is one element of the natural value, which can then be held alone.
-    elementwise: ClassVar[bool] = False
     # Whether many values give the same function, so that only predictions have a meaning.
     redundant: ClassVar[bool] = False
 
@@ -44,8 +43,12 @@ class Parameter(ABC):
             raise ModelError(f"`name` must be text, not {name!r}.")
         self.value, self.prior, self.calculate_se, self.name = value, prior, calculate_se, name
         self.check(value, "The initial value")
+        self.value = as_numbers(self.canonical(value), "The initial value")
         if prior is not None:
-            check_prior(prior, value.shape)
+            self.check_prior()
+
+    def check_prior(self) -> None:
+        check_prior(self.prior, self.value.shape)
 
     def check(self, value: np.ndarray, what: str, interior: bool = True) -> None:
         """Raise unless `value` is allowed. A constant need not be `interior` to its scale."""
@@ -54,6 +57,10 @@ class Parameter(ABC):
         if np.isnan(value).any() or (interior and np.isinf(value).any()):
             raise ModelError(f"{what} must be finite, not {value}.")
 
+    def canonical(self, value: np.ndarray) -> np.ndarray:
+        """An allowed value with its constraints met exactly, such as a sum of 1."""
+        return value
+
     @abstractmethod
     def transform(self) -> Transform:
         """The declared scale, on which optimisers work and Wald intervals are built."""
@@ -61,6 +68,10 @@ class Parameter(ABC):
     def unconstrained(self, priors: bool) -> Transform:
         """A transform whose every coordinate respects the bounds and, if asked, the prior."""
         return self.transform()
+
+    def elements(self) -> np.ndarray:
+        """For each coordinate, the position of the element that it alone determines, or -1."""
+        return np.full(self.transform().shape, -1)
 
     def limits(self, priors: bool) -> tuple[np.ndarray, np.ndarray]:
         """The range of each natural element."""
@@ -78,8 +89,12 @@ class Parameter(ABC):
         """Which coordinates change with the data's units, as a logarithm does not."""
         return np.zeros(self.transform().shape, bool)
 
+    def log_prior(self, value: TensorVariable) -> TensorVariable:
+        """Terms that sum to the declared prior's log-density at a natural value."""
+        return pm.logp(self.prior, value, warn_rvs=False)
+
     def sampling_prior(self) -> Any:
-        """The declared prior, or the one that bounds imply; None if there is neither."""
+        """The prior of the whole value, declared or implied by bounds; None if there is none."""
         return self.prior
 
     def argument(self, variable: TensorVariable) -> Any:

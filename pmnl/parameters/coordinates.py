@@ -43,12 +43,13 @@ class Coordinates:
             held = np.array([k in constants for k in positions])
             values = symbolic([constants.get(k, 0.0) for k in positions])
             if not held.all():
-                if held.any() and not parameter.elementwise:
-                    raise InputError(f"{name!r} can be held constant only as a whole.")
                 transform = (
                     parameter.unconstrained(priors) if unconstrained else parameter.transform()
                 )
-                free = ~held if held.any() else np.ones(int(np.prod(transform.shape)), bool)
+                own = np.ravel(parameter.elements())
+                if held.any() and held.size != (own >= 0).sum():
+                    raise InputError(f"{name!r} can be held constant only as a whole.")
+                free = ~held[own]
                 z = np.full(free.size, ZERO)
                 z[free] = variables(PARAMETER, int(free.sum()), first=len(self.names))
                 self._pieces[name] = (transform, z.reshape(transform.shape), free)
@@ -56,9 +57,7 @@ class Coordinates:
                 names = parameter.coordinate_names(name, fixed.labels[name])
                 self.names += [names[k] for k in np.flatnonzero(free)]
                 self.owners += [name] * int(free.sum())
-                elements += [
-                    positions[k] if parameter.elementwise else -1 for k in np.flatnonzero(free)
-                ]
+                elements += [positions[k] if k >= 0 else -1 for k in own[free]]
             natural += list(values)
         self.size, self.natural = len(self.names), tuple(natural)
         self.elements = np.array(elements, int)

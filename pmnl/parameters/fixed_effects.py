@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 
 from pmnl.backend.derivatives import gradient
@@ -142,6 +141,7 @@ class FixedEffects(Summarised):
         for name, parameter in touched.items():
             value = flat[self.spans[name]].reshape(parameter.value.shape)
             parameter.check(value, f"In `{what}`, the value of {name!r}", interior)
+            flat[self.spans[name]] = np.ravel(parameter.canonical(value))
         return flat, given
 
     def coordinates(
@@ -180,7 +180,7 @@ class FixedEffects(Summarised):
             terms: Any = []
             if parameter.prior is not None:
                 value = pt.tensor(shape=parameter.value.shape, dtype="float64")
-                density = pm.logp(parameter.prior, value, warn_rvs=False)
+                density = parameter.log_prior(value)
                 priors.check_density(density, name)
                 elements = np.array(variables(PARAMETER, self.size)[span]).reshape(value.type.shape)
                 terms = lower([density], {value: elements})[0].flat

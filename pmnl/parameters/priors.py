@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pymc.distributions import transforms
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import rvs_in_graph
@@ -31,6 +32,29 @@ def family(distribution: TensorVariable) -> str:
 
 def _evaluate(variable: Any) -> np.ndarray:
     return numbers(lower([as_tensor_variable(variable)], {})[0])
+
+
+def is_flat(prior: TensorVariable) -> bool:
+    return isinstance(prior.owner.op, pm.Flat)
+
+
+def arguments(prior: TensorVariable) -> list[np.ndarray]:
+    """The numbers that PyMC stores as a distribution's parameters."""
+    return [_evaluate(parameter) for parameter in prior.owner.op.dist_params(prior.owner)]
+
+
+def at(prior: Any, where: np.ndarray) -> Any:
+    """Of a matrix of univariate priors, those at the marked places. Others are left as they are."""
+    if not is_distribution(prior) or prior.ndim != where.ndim:
+        return prior
+    check_prior(prior, where.shape)
+    op = prior.owner.op
+    if not isinstance(op, RandomVariable) or any(op.ndims_params):
+        raise ModelError(
+            f"A {family(prior)} prior cannot be given as a matrix. Give it a vector with an entry "
+            f"for each of the {where.sum()} free places, in row order."
+        )
+    return op(*(np.broadcast_to(given, where.shape)[where] for given in arguments(prior)))
 
 
 def check_prior(prior: Any, shape: tuple[int, ...]) -> None:
@@ -83,7 +107,7 @@ def describe(prior: Any) -> str:
     op = prior.owner.op
     if not isinstance(op, RandomVariable):
         return family(prior)
-    values = [_evaluate(parameter) for parameter in op.dist_params(prior.owner)]
+    values = arguments(prior)
     if any(value.size > 1 for value in values):
         return family(prior)
     texts = [cell(value.item(), 4) for value in values]

@@ -68,8 +68,6 @@ class Ranged(Transform):
 
 
 class _Real(Parameter):
-    elementwise = True
-
     def __init__(self, value: np.ndarray, scale: Any, lower: Any, upper: Any, *common: Any) -> None:
         def each(given: np.ndarray, what: str) -> np.ndarray:
             if given.shape not in ((), value.shape):
@@ -108,6 +106,9 @@ class _Real(Parameter):
 
     def transform(self) -> Transform:
         return self._scale
+
+    def elements(self) -> np.ndarray:
+        return np.arange(self.value.size)
 
     def limits(self, priors: bool) -> tuple[np.ndarray, np.ndarray]:
         low, high = self._support if priors else (-np.inf, np.inf)
