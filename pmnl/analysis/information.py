@@ -1,7 +1,7 @@
 """Expected Fisher information, and the Cramér–Rao bound."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,19 @@ import pandas as pd
 
 from pmnl.analysis.values import Named, by_name, estimate_table
 from pmnl.analysis.wald import Wald
+from pmnl.backend.rows import row_function
 from pmnl.data.layout import Observations
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.expectation import rules
-from pmnl.likelihood.law import Law, row_function
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.simulation import simulations
+from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _SIMULATIONS = 200_000  # in all, for a multivariate outcome that is not normal
+_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov outcome, at most
 _NUMBERS_AT_ONCE = 2**21
 _FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
 
@@ -74,6 +78,20 @@ def _weighted_scores(
             yield np.where(chance > 0, np.sqrt(chance) * scores, 0.0).T
         scores = part.scores(natural, rates[..., None, None], values)
         yield np.where(masses > 0, np.sqrt(masses) * scores, 0.0).reshape(len(scores), -1).T
+
+
+def _chain_scores(
+    dm: DataModel, outcome: ChainOutcome, natural: np.ndarray, rates: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The same for a Markov outcome, from the scores of simulated individuals."""
+    generator = np.random.default_rng(0)
+    repeats = -(-_CHAINS // max(1, len(dm.whole_chain(outcome).units)))
+    repeats = min(repeats, max(2 * rates.shape[1] + 50, _CHAIN_ROWS // dm.table.rows), 1000)
+    for frame in islice(simulations(dm, natural, generator), repeats):
+        other = dm.with_data(frame)
+        for term, bound in zip(other.terms, other.sums, strict=True):
+            if term.outcome is outcome:
+                yield bound.by_block(natural, rates.T).T / np.sqrt(repeats)
 
 
 def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,12 +182,18 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
     rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
     root, simulated = np.zeros((size, size)), []
     for name, found in dm.observations.items():
-        law = Law(dm, dm.model.outcomes[name], found.rows if dm.nobs else found.planned)
-        simulated += [name] if _is_simulated(law) else []
+        outcome = dm.model.outcomes[name]
+        if isinstance(outcome, ChainOutcome):
+            simulated.append(name)
+            parts = _chain_scores(dm, outcome, natural, rates)
+        else:
+            law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
+            simulated += [name] if _is_simulated(law) else []
+            parts = (
+                _weighted_scores(law, found, natural[:, None], rates) if len(law.rows) else iter(())
+            )
         with np.errstate(all="ignore"):
-            for scores in (
-                _weighted_scores(law, found, natural[:, None], rates) if len(law.rows) else ()
-            ):
+            for scores in parts:
                 if not np.isfinite(scores).all():
                     raise InputError(f"At these values, the information in {name!r} is not finite.")
                 # A root keeps twice the digits of a weak direction that the sum of squares would.

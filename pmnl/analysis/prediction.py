@@ -1,95 +1,63 @@
 """Curves and future observations, with their intervals."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pmnl.analysis.curves import Curve, outcome_mean
+from pmnl.analysis.markov import ChainLaw, Smoothed, as_labels, state_names
 from pmnl.analysis.targets import link_range
 from pmnl.analysis.uncertainty import Function, Uncertainty
 from pmnl.analysis.wald import Wald, normal_quantile
-from pmnl.backend.expressions import DATA, Expr, inputs_of
+from pmnl.backend.expressions import DATA, ZERO, Expr, inputs_of
 from pmnl.data.table import Table
 from pmnl.errors import InputError, listing, unknown
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.expectation import rules
-from pmnl.likelihood.law import Law, row_function
-from pmnl.models.outcome import Outcome
+from pmnl.likelihood.law import Law
+from pmnl.models.chain import AnyOutcome, ChainOutcome
 
 _SCENARIOS = 500
 _SIMULATIONS = 20_000
 _NUMBERS_AT_ONCE = 2**20
 
 
-class Curve:
-    """An expression of parameters and covariates, at `count` rows."""
-
-    def __init__(self, expression: Expr, size: int, data: dict[int, np.ndarray], count: int):
-        self.expression, self.size, self.data, self.count = expression, size, data, count
-        self._function = row_function((expression,), size)
-
-    def part(self, span: slice) -> "Curve":
-        data = {k: column[span] for k, column in self.data.items()}
-        return Curve(self.expression, self.size, data, len(range(self.count)[span]))
-
-    def __call__(self, natural: np.ndarray) -> np.ndarray:
-        return self._function(natural.T[..., None], self.data, self.count)[0]
-
-    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        return self._function.slopes(natural[:, None], rates.T[..., None], self.data, self.count)[0]
-
-
-@dataclass
-class IntegratedMean:
-    """The mean of an outcome for which PyMC has no formula."""
-
-    law: Law
-    most_points: ClassVar[int] = 200
-
-    def __post_init__(self) -> None:
-        self.count = len(self.law.rows)
-
-    def part(self, span: slice) -> "IntegratedMean":
-        return replace(self, law=self.law.part(span))
-
-    def __call__(self, natural: np.ndarray) -> np.ndarray:
-        law = self.law.part(np.tile(np.arange(self.count), len(natural)))
-        means = np.empty(len(law.rows))
-        for span, _, values, masses in rules(law, np.repeat(natural.T, self.count, axis=1)):
-            means[span] = (values * masses).sum(axis=0)
-        return means.reshape(len(natural), self.count)
-
-    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """The covariance of the value with its score."""
-        slopes = np.empty((len(rates), self.count))
-        for span, law, values, masses in rules(self.law, natural[:, None]):
-            scores = law.scores(natural[:, None], rates.T[..., None, None], values)
-            slopes[:, span] = (scores * masses * (values - (values * masses).sum(0))).sum(axis=1)
-        return slopes
-
-
 @dataclass(frozen=True)
 class Predicted:
-    """What to predict: an expression, a column of an outcome, or both."""
+    """What to predict: an expression, a column of an outcome, or the chance of one `state`."""
 
     name: str
     expression: Expr | None
-    outcome: Outcome | None = None
+    outcome: AnyOutcome | None = None
     column: int = 0
+    state: int | None = None
+
+    def law(self, dm: DataModel, table: Table, rows: np.ndarray, natural: np.ndarray) -> Any:
+        if isinstance(self.outcome, ChainOutcome):
+            return ChainLaw(dm, self.outcome, rows, table, natural)
+        return self.outcome and Law(dm, self.outcome, rows, table)
 
     def curve(self, dm: DataModel, table: Table | None, rows: np.ndarray) -> Function:
-        if self.expression is None:
-            assert self.outcome is not None
-            return IntegratedMean(Law(dm, self.outcome, rows, table))
+        if isinstance(self.outcome, ChainOutcome):
+            return Smoothed(dm, self.outcome, rows, table, self.column, self.state)
+        if self.outcome is not None:
+            return outcome_mean(Law(dm, self.outcome, rows, table), self.column)
+        assert self.expression is not None
         data = dm.columns([self.expression], rows, table)
         return Curve(self.expression, dm.model.fixed_effects.size, data, len(rows))
 
+    def range(self) -> tuple[float, float]:
+        if self.expression is not None:
+            return link_range(self.expression)
+        return (-np.inf, np.inf) if self.state is None else (0.0, 1.0)
+
     def covariates(self, dm: DataModel) -> list:
         """The columns that the prediction may read."""
-        expressions = [self.outcome.log_density()] if self.outcome else [self.expression]
-        used = inputs_of([e for e in expressions if e is not None], DATA)
-        return list(dict.fromkeys(dm.features[k].column for k in used if k < len(dm.features)))
+        used = (
+            self.outcome.features() if self.outcome else inputs_of([self.expression or ZERO], DATA)
+        )
+        return list(dict.fromkeys(dm.features[k].column for k in used))
 
 
 def resolve(dm: DataModel, name: str | None) -> Predicted:
@@ -100,8 +68,11 @@ def resolve(dm: DataModel, name: str | None) -> Predicted:
     name = next(iter(columns)) if name is None else str(name)
     if name in columns:
         outcome, k = columns[name]
-        mean = outcome.mean()
+        mean = None if isinstance(outcome, ChainOutcome) else outcome.mean()
         return Predicted(name, mean[k] if mean else None, outcome, k)
+    for chain in (o for o in model.outcomes.values() if isinstance(o, ChainOutcome)):
+        if name in (states := state_names(chain)):
+            return Predicted(name, None, chain, state=states.index(name))
     whole = name if name in model.quantities else name.partition("[")[0]
     if whole not in model.quantities:
         raise InputError(unknown("outcome or quantity", name, [*columns, *model.quantities]))
@@ -151,17 +122,18 @@ def _band(
     probability: float,
 ) -> np.ndarray:
     curve = what.curve(dm, table, rows)
-    ends = (-np.inf, np.inf) if what.expression is None else link_range(what.expression)
-    band = uncertainty.band(curve, probability, ends)
+    band = uncertainty.band(curve, probability, what.range())
     if interval == "observation":
-        if what.outcome is None:
+        if what.outcome is None or what.state is not None:
             raise InputError(f"{what.name!r} is not an outcome, so it has no observation interval.")
         known = np.flatnonzero(np.isfinite(band).all(axis=0))
-        law, curve = Law(dm, what.outcome, rows[known], table), what.curve(dm, table, rows[known])
+        law = what.law(dm, table, rows[known], uncertainty.choose(None))
+        curve = what.curve(dm, table, rows[known])
         if isinstance(uncertainty, Wald) and what.outcome.gaussian() is not None:
             band[1:, known] = _normal_ends(uncertainty, law, what.column, probability)
         else:
             band[1:, known] = _observation_ends(uncertainty, law, curve, what.column, probability)
+        band[1:, known] = as_labels(what.outcome, band[1:, known])
     return band
 
 
@@ -199,10 +171,13 @@ def density(
         raise InputError(
             f"{what.name!r} is not a univariate outcome, so it has no density to draw."
         )
-    law, curve = Law(dm, what.outcome, rows), what.curve(dm, dm.table, rows)
+    law, curve = (
+        what.law(dm, dm.table, rows, uncertainty.choose(None)),
+        what.curve(dm, dm.table, rows),
+    )
     low, high = _observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
     values = np.linspace(low, high, 301)
     values = np.unique(np.round(values)) if what.outcome.discrete else values
     natural, weights = uncertainty.scenarios(curve, _SCENARIOS)
     each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]
-    return values, weights @ np.nan_to_num(each, posinf=0.0)
+    return as_labels(what.outcome, values), weights @ np.nan_to_num(each, posinf=0.0)

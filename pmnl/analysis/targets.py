@@ -13,8 +13,8 @@ from pmnl.backend.arrays import symbolic
 from pmnl.backend.expressions import PARAMETER, Expr, apply, variable
 from pmnl.backend.opaque import pointwise
 from pmnl.backend.program import program
+from pmnl.backend.rows import row_function
 from pmnl.errors import InputError, unknown
-from pmnl.likelihood.law import row_function
 from pmnl.models.model import Model
 from pmnl.models.operators import plain_operators
 from pmnl.parameters.base import element_names
@@ -67,7 +67,10 @@ def select(model: Model, names: str | Iterable[str] | None) -> list[Target]:
     """The elements of the parameters and quantities in `names`; by default, those reported."""
     fixed = model.fixed_effects
     if names is None:
-        names = [*(k for k, p in fixed.parameters.items() if p.calculate_se), *model.derived]
+        reported = [k for k, parameter in fixed.parameters.items() if parameter.calculate_se]
+        forms = fixed.coordinates().natural  # a structural zero is no estimate
+        every = select(model, [*reported, *model.derived])
+        return [t for t in every if t.element is None or forms[t.element].depends]
     targets = []
     for name in [names] if isinstance(names, str) else names:
         whole = str(name).partition("[")[0] if name not in model.quantities else name

@@ -75,6 +75,10 @@ class Uncertainty(ABC):
         They have shape (elements, scenarios, 1 or count), and there are at most `most`.
         """
 
+    def thinned(self, most: int) -> np.ndarray:
+        """Natural elements to average over, shape (points, elements): draws, or the estimate."""
+        return self.choose(None)[None]
+
     @abstractmethod
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         """Natural elements to simulate from; with no generator, a central choice."""

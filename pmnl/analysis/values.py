@@ -40,7 +40,8 @@ def estimate_table(
     own = [uncertainty.elements()[0], _errors(model, uncertainty, reported_only)]
     values = np.hstack([own, uncertainty.summarise(Scalars(derived, fixed.size))])
     names = [*fixed.element_names, *(target.name for target in derived)]
-    return pd.DataFrame(values.T, names, ["estimate", "se"])
+    shown = [bool(form.depends) for form in fixed.coordinates().natural] + [True] * len(derived)
+    return pd.DataFrame(values.T, names, ["estimate", "se"])[shown]
 
 
 def _errors(model: Model, uncertainty: Uncertainty, reported_only: bool) -> np.ndarray:

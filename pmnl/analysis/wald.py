@@ -8,8 +8,8 @@ import numpy as np
 
 from pmnl.analysis.targets import Scalars, Target
 from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces, unclosed
+from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Limit
-from pmnl.likelihood.law import row_function
 from pmnl.parameters.coordinates import Coordinates
 
 

@@ -58,7 +58,7 @@ class Composite:
     def __init__(
         self, base: Expr, sums: Sequence[BoundSum], inner: tuple[Expr, ...], size: int
     ) -> None:
-        shared = [part.form.shared for part in sums]
+        shared = [part.shared for part in sums]
         self.outer = _outer(base, sum(shared, ()), inner, size)
         self.sums = tuple(sums)
         self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, shared), initial=0))]

@@ -218,6 +218,15 @@ def total(terms: Iterable[Expr]) -> Expr:
     return sum(terms, ZERO)
 
 
+def select(index: Expr, *table: Expr) -> Expr:
+    """``table[index]`` as a chain of switches; NaN if the index is out of range."""
+    position = apply(ops.SWITCH, apply(ops.LESS, index, 0), index + len(table), index)
+    chosen = constant(math.nan)
+    for k, entry in enumerate(table):
+        chosen = apply(ops.SWITCH, apply(ops.EQUAL, position, k), entry, chosen)
+    return chosen
+
+
 def ordered(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """List the nodes behind `outputs`, arguments first, not looking behind those that `stop`."""
     order: list[Expr] = []

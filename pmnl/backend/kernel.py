@@ -22,7 +22,7 @@ _CALLS_AHEAD = 40
 _THREADED_WORK = 2_000_000  # statements times rows
 _CHUNK_ELEMENTS = 2**20  # of NumPy temporaries alive at once
 
-_CALL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+C_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,6 @@ class Blocks:
     @property
     def count(self) -> int:
         return len(self.bounds) - 1
-
-    def task(self, first: int, last: int) -> np.ndarray:
-        """What a compiled kernel needs to know to sum blocks `first` to `last`."""
-        addresses = [self.bounds.ctypes.data, self.columns.ctypes.data]
-        return np.array([first, last, self.count, self.columns.shape[1], *addresses], np.int64)
 
 
 def thread_count() -> int:
@@ -56,7 +51,9 @@ class Kernel:
     def __init__(self, outputs: tuple[Expr, ...], slot_count: int):
         self.program = program(outputs)
         self.slot_count = slot_count
+        self.width, self.cost = len(outputs), self.program.length
         self._compiled: Any = None
+        self._call: Any = None
         self._spent = 0.0
 
     def _source(self) -> str:
@@ -91,15 +88,23 @@ class Kernel:
     def compile(self) -> int | None:
         """Compile now, and give the C function's address; None if an op has no compiled form."""
         if self._compiled is None and self.program.compilable:
-            self._compiled = compile_function(self._source(), "void(int64, int64, int64)")
-            self._call = _CALL(self._compiled.address)
+            self._adopt(self._source())
         return self._compiled and self._compiled.address
+
+    def _adopt(self, source: str) -> None:
+        compiled = compile_function(source, "void(int64, int64, int64)")
+        self._call, self._compiled = C_KERNEL(compiled.address), compiled
+
+    def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
+        """What the compiled function needs to know to sum blocks `first` to `last`."""
+        addresses = [blocks.bounds.ctypes.data, blocks.columns.ctypes.data]
+        return np.array([first, last, blocks.count, blocks.columns.shape[1], *addresses], np.int64)
 
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         """Take slots of shape (..., blocks, slots) to sums of shape (..., blocks, outputs)."""
         batch = slots.shape[:-2]
         points = int(np.prod(batch)) if batch else 1
-        length = self.program.length
+        length = self.cost
         work = length * points * blocks.columns.shape[1]
         if self._compiled is None:
             cost = length * _NUMPY_CALL + work * _NUMPY_ELEMENT
@@ -136,10 +141,10 @@ class Kernel:
     def _run_compiled(
         self, slots: np.ndarray, blocks: Blocks, points: int, work: int
     ) -> np.ndarray:
-        out = np.empty((*slots.shape[:-1], len(self.program.outputs)))
+        out = np.empty((*slots.shape[:-1], self.width))
 
         def run(span: tuple[int, int]) -> None:
-            task = blocks.task(*span)
+            task = self.task(blocks, *span)
             self._call(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
 
         items = points * blocks.count

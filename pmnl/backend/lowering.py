@@ -23,7 +23,7 @@ from pytensor.tensor.special import LogAddExp, LogSumExp
 from pmnl.backend import matrices, opaque
 from pmnl.backend import operations as ops
 from pmnl.backend.arrays import elementwise, is_fixed, numbers, symbolic
-from pmnl.backend.expressions import DATA, ONE, PARAMETER, ZERO, Expr, apply
+from pmnl.backend.expressions import DATA, ONE, PARAMETER, ZERO, Expr, apply, select
 from pmnl.backend.scalars import scalar_function
 
 # Each value is an object array of expressions, or None for a generator or an absent argument.
@@ -191,11 +191,7 @@ def _spread(op: Any, node: Apply, values: Values, varying: int, axis: int) -> np
 def _choose(index: Expr, *table: Expr) -> Expr:
     if index.depends & ~DATA == 0 and all(entry.depends & ~PARAMETER == 0 for entry in table):
         return apply(ops.TAKE, index, *table)
-    position = apply(ops.SWITCH, apply(ops.LESS, index, 0), index + len(table), index)
-    chosen: Any = np.nan
-    for k, entry in enumerate(table):
-        chosen = apply(ops.SWITCH, apply(ops.EQUAL, position, k), entry, chosen)
-    return chosen
+    return select(index, *table)
 
 
 @_lower.register(Blockwise)

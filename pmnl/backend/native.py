@@ -118,7 +118,10 @@ class NativeGradient:
         values = tape.compute(outer.values.outputs)
         totals = tape.reserve(len(values))  # the value, then the weights
         tape.emit(_COPY, totals[0], values[0])
-        self._tasks = [part.blocks.task(0, part.blocks.count) for part in function.sums]
+        self._tasks = [
+            part.form.derivatives(1).kernel.task(part.blocks, 0, part.blocks.count)
+            for part in function.sums
+        ]
         for k, (part, span) in enumerate(zip(function.sums, function.spans, strict=True)):
             slots = tape.reserve(part.sources.size + 1)
             tape.emit(_COPY, slots[:-1], values[1:][span][part.sources.ravel()])

@@ -1,7 +1,7 @@
 """Expressions evaluated row by row, for a batch of parameter values."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class RowFunction:
         shape = np.broadcast_shapes((rows,), *shapes)
         out = np.empty((len(function.outputs), *shape))
         # A draw's value must not depend on how long its program is.
-        budget = 2**16 if generator else max(4096, _CHUNK_ELEMENTS // function.length)
+        budget = 2**16 if generator else max(4096, _CHUNK_ELEMENTS // (1 + function.length))
         step = max(1, budget // max(1, int(np.prod(shape[:-1]))))
         for start in range(0, rows, step):
             span = slice(start, start + step)
@@ -69,3 +69,6 @@ class RowFunction:
     ) -> np.ndarray:
         """Derivatives in the directions `rates`, which are shaped as parameters are."""
         return self._run(self._slopes, [parameters, rates], data, rows)
+
+
+row_function = lru_cache(maxsize=256)(RowFunction)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmnl.data.table import Table
 from pmnl.errors import DataError, listing, unknown
-from pmnl.models.outcome import Outcome
+from pmnl.models.chain import AnyOutcome, ChainOutcome
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Layout:
             )
         return dict.fromkeys(names, self.cens_col)
 
-    def read(self, table: Table, outcomes: Mapping[str, Outcome]) -> dict[str, Observations]:
+    def read(self, table: Table, outcomes: Mapping[str, AnyOutcome]) -> dict[str, Observations]:
         planned = self._planned(table, list(outcomes))
         flags = self.censoring_columns(list(outcomes))
         ignored = self._flag(table, self.mdv_col, "MDV")
@@ -117,8 +117,14 @@ class Layout:
 
 
 def _observe(
-    table: Table, outcome: Outcome, columns: tuple, rows: np.ndarray, flag: Hashable | None
+    table: Table, outcome: AnyOutcome, columns: tuple, rows: np.ndarray, flag: Hashable | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if flag is not None and isinstance(outcome, ChainOutcome):
+        raise DataError(f"`cens_col` cannot apply to {outcome.family}. Use pm.Censored emissions.")
+    if outcome.levels is not None:
+        rows = rows[~table.is_empty(columns[0])[rows]]
+        codes = table.codes(columns[0], rows, outcome.levels, "labels in `states=`")
+        return rows, codes[None].astype(float), np.zeros(len(rows), np.int8)
     missing = np.logical_and.reduce([np.isnan(table.numbers(column)) for column in columns])
     censoring = np.zeros(table.rows, np.int8)
     if flag is not None:

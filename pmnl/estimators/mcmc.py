@@ -163,6 +163,8 @@ def _initial_points(objective: Objective, start: np.ndarray) -> Any:
     mode = minimise(objective, start, max_iterations=500)
     ordinary = not (mode.problems or mode.limits or mode.flat.size)
     centre, spread = (mode.point, 2 * mode.spread) if ordinary else (start, np.diag(mode.typical))
+    # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
+    grid = 2.0 ** np.floor(np.log2(1e-2 / np.linalg.norm(np.linalg.inv(spread), axis=0)) + 0.3)
     ceiling = objective(centre, 0)[0] + 50 + 10 * len(start)
 
     def initial(seed: int) -> np.ndarray:
@@ -171,7 +173,7 @@ def _initial_points(objective: Objective, start: np.ndarray) -> Any:
             if objective(centre + step, 0)[0] < ceiling:
                 break
             step /= 2
-        return centre + step
+        return np.round((centre + step) / grid) * grid
 
     return initial
 

@@ -67,7 +67,7 @@ class Comparison(Summarised):
 
 
 def _likelihood(fit: Fit) -> tuple:
-    return frozenset(term.expression for term in fit.dm.terms), fit.estimate.objective.constants
+    return frozenset(term.expressions for term in fit.dm.terms), fit.estimate.objective.constants
 
 
 def compare(fits: Fits) -> Comparison:

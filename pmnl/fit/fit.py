@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import prediction
+from pmnl.analysis import markov, prediction
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
@@ -22,7 +22,7 @@ from pmnl.errors import ConvergenceWarning, InputError, check_choice, check_frac
 from pmnl.estimators.base import Estimate, Method, Optimum
 from pmnl.fit import inference_data, report
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.simulation import simulate
+from pmnl.likelihood.simulation import simulations
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -170,7 +170,20 @@ class Fit(Summarised):
     def simulate(self, random_seed: Any = None) -> pd.DataFrame:
         """New data, as from `DataModel.simulate`, at the estimates or at one random draw."""
         generator = np.random.default_rng(random_seed)
-        return simulate(self.dm, self.uncertainty.choose(generator), generator)
+        return next(simulations(self.dm, self.uncertainty.choose(generator), generator))
+
+    def state_probabilities(
+        self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
+    ) -> pd.DataFrame:
+        """For a Markov outcome, each state's probability at each row, given all of the individual's
+        observations in `frame` (by default the fitted data). Rows with no value are forecasts."""
+        return markov.probabilities(self.dm, self.uncertainty, frame, outcome)
+
+    def most_likely_states(
+        self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
+    ) -> pd.Series:
+        """The Viterbi path of each individual, at the estimates."""
+        return markov.best_path(self.dm, self.uncertainty, frame, outcome)
 
     @property
     def idata(self) -> DataTree:

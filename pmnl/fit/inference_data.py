@@ -10,11 +10,12 @@ from pmnl.analysis.targets import Scalars, select
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.expressions import DATA, inputs_of
 from pmnl.backend.program import program
+from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Draws, Estimate
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.law import row_function
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import dimensions
+from pmnl.models.chain import ChainOutcome
 
 # Variables with a number for each draw and row are left out past this size, unless asked for.
 _MOST_BY_DEFAULT = 25_000_000
@@ -101,11 +102,13 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
             found.values.T.astype(int if outcome.discrete and not found.censoring.any() else float),
         )
         if wanted or (wanted is None and natural[..., 0].size * dm.nobs <= _MOST_BY_DEFAULT):
-            values = np.empty((*natural.shape[:2], len(found.rows)))
-            for term in (term for term in dm.terms if term.outcome is outcome):
-                each = _by_row([term.expression], natural, term.data, len(term.rows))
-                values[..., np.searchsorted(found.rows, term.rows)] = each[..., 0]
-            pointwise[name] = (axes, values)
+            terms = [term for term in dm.terms if term.outcome is outcome]
+            units = np.concatenate([found.rows[:0], *(term.units for term in terms)])
+            values = np.concatenate([natural[..., :0], *(t.pointwise(natural) for t in terms)], -1)
+            if isinstance(outcome, ChainOutcome):  # only individuals are independent
+                codes, labels = dm.table.individuals
+                axes = {f"{name}_individual": [str(labels[k]) for k in codes[np.sort(units)]]}
+            pointwise[name] = (axes, values[..., np.argsort(units)])
     groups["observed_data"] = _dataset(observed, draws=False)
     if pointwise:
         groups["log_likelihood"] = _dataset(pointwise)

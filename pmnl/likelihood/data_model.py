@@ -3,55 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pmnl.backend.expressions import DATA, Expr, inputs_of
-from pmnl.backend.sums import BoundSum, row_sum
+from pmnl.backend.expressions import Expr
 from pmnl.data.layout import Layout
 from pmnl.data.table import Table
 from pmnl.display import Summarised, Summary
 from pmnl.errors import DataError, InputError, unknown
+from pmnl.likelihood.terms import (
+    ChainTerm,
+    Columns,
+    Term,
+    chain_term,
+    independent_terms,
+    read_columns,
+)
+from pmnl.models.chain import ChainOutcome
 from pmnl.models.model import Model
-from pmnl.models.outcome import LEFT, RIGHT, Outcome
+from pmnl.models.outcome import LEFT, RIGHT
 
 if TYPE_CHECKING:
     import pymc as pm
-
-Columns = dict[int, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Term:
-    """Rows that share one expression for their log-likelihood, with the data that it uses."""
-
-    outcome: Outcome
-    censoring: int
-    rows: np.ndarray
-    data: Columns
-
-    @property
-    def expression(self) -> Expr:
-        return self.outcome.log_density(self.censoring)
-
-    def subset(self, chosen: np.ndarray) -> Term:
-        data = {k: column[chosen] for k, column in self.data.items()}
-        return replace(self, rows=self.rows[chosen], data=data)
-
-    def bind(self) -> BoundSum:
-        try:
-            return row_sum(self.expression).bind(self.data, len(self.rows))
-        except IndexError as error:
-            raise DataError(str(error)) from None
-
-
-@lru_cache(maxsize=256)
-def _columns_of(expressions: tuple[Expr, ...]) -> list[int]:
-    return inputs_of(expressions, DATA)
 
 
 class DataModel(Summarised):
@@ -112,16 +89,22 @@ class DataModel(Summarised):
         self.table = table
         self.observations = self.layout.read(table, self.model.outcomes)
         self.nobs = sum(len(found.rows) for found in self.observations.values())
-        self.terms: list[Term] = []
+        self.terms: list[Term | ChainTerm] = []
         for name, found in self.observations.items():
-            outcome, mixed = self.model.outcomes[name], found.censoring.any()
-            for censoring in (0, LEFT, RIGHT) if mixed else (0,):
-                chosen = found.censoring == censoring if mixed else slice(None)
-                if len(rows := found.rows[chosen]):
-                    data = self.columns([outcome.log_density(censoring)], rows)
-                    data |= dict(enumerate(found.values[:, chosen], len(self.features)))
-                    self.terms.append(Term(outcome, censoring, rows, data))
-        self.sums = [term.bind() for term in self.terms]
+            outcome = self.model.outcomes[name]
+            if not isinstance(outcome, ChainOutcome):
+                self.terms += independent_terms(outcome, found, self.features, table)
+            elif len(found.rows):
+                self.terms.append(chain_term(outcome, found, self.features, table, self.time_col))
+        try:
+            self.sums = [term.bind() for term in self.terms]
+        except IndexError as error:
+            raise DataError(str(error)) from None
+
+    def whole_chain(self, outcome: ChainOutcome) -> ChainTerm:
+        """A Markov outcome's rows, with those after each individual's last observation."""
+        found = self.observations[outcome.name]
+        return chain_term(outcome, found, self.features, self.table, self.time_col, whole=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("model", "layout", "features", "table")}
@@ -139,10 +122,8 @@ class DataModel(Summarised):
     def thinned(self, rows: int) -> DataModel:
         """A stand-in whose likelihood has a fixed random choice of about `rows` observations."""
         generator, other = np.random.default_rng(0), object.__new__(DataModel)
-        vars(other).update(vars(self), terms=[])
-        for term in self.terms:
-            kept = -(-rows * len(term.rows) // self.nobs)
-            other.terms.append(term.subset(np.sort(generator.integers(len(term.rows), size=kept))))
+        vars(other).update(vars(self))
+        other.terms = [term.sample(rows / self.nobs, generator) for term in self.terms]
         other.nobs = sum(len(term.rows) for term in other.terms)
         other.sums = [term.bind() for term in other.terms]
         return other
@@ -168,8 +149,7 @@ class DataModel(Summarised):
         self, expressions: Iterable[Expr], rows: np.ndarray, table: Table | None = None
     ) -> Columns:
         """The covariates that `expressions` use, at `rows` of these data or of another table."""
-        used = (k for k in _columns_of(tuple(expressions)) if k < len(self.features))
-        return {k: (table or self.table).feature(self.features[k], rows) for k in used}
+        return read_columns(tuple(expressions), self.features, table or self.table, rows)
 
     @cached_property
     def fingerprint(self) -> tuple:
@@ -197,10 +177,10 @@ class DataModel(Summarised):
         one is, which marks a design to fill in. With `cens_col`, a limit that all censored rows
         share applies to every row; otherwise each censored row keeps its own.
         """
-        from pmnl.likelihood.simulation import simulate
+        from pmnl.likelihood.simulation import simulations
 
         natural = self.model.fixed_effects.flatten(params, "params", interior=False)[0]
-        return simulate(self, natural, np.random.default_rng(random_seed))
+        return next(simulations(self, natural, np.random.default_rng(random_seed)))
 
     def summary(self) -> Summary:
         codes, labels = self.table.individuals

@@ -1,18 +1,17 @@
 """One outcome's distribution at some rows, as numbers: densities, draws, quantiles and means."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pmnl.backend.expressions import Expr
-from pmnl.backend.rows import RowFunction
+from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
-from pmnl.likelihood.data_model import Columns, DataModel
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.terms import Columns
 from pmnl.models.outcome import Outcome
-
-row_function = lru_cache(maxsize=256)(RowFunction)
 
 _SIGN = np.int64(-(2**63))
 

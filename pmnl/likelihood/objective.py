@@ -9,7 +9,6 @@ import numpy as np
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, Expr, inputs_of, substitute, total, variables
 from pmnl.backend.program import program
-from pmnl.backend.rows import RowFunction
 from pmnl.errors import DataError, InputError, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.parameters.coordinates import Coordinates
@@ -118,16 +117,19 @@ class Objective:
         natural = self.coordinates.backward(point)
         names = self.fixed.element_names
         for term in self.dm.terms:
-            function = RowFunction((term.expression,), self.fixed.size)
-            values = function(natural[:, None], term.data, len(term.rows))[0]
+            values = term.pointwise(natural)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
-                used = inputs_of([term.expression], PARAMETER)[:8]
+                used = inputs_of(term.expressions, PARAMETER)[:8]
+                chained = len(term.units) < len(term.rows)
+                hint = (
+                    " Its probabilities must sum to 1, and allow the observed sequence." * chained
+                )
                 raise DataError(
                     f"At the start values, the log-likelihood of {term.outcome.name!r} is "
-                    f"{values[bad[0]]} {self.dm.table.place(term.rows[bad[0]])}"
+                    f"{values[bad[0]]} {self.dm.table.place(term.units[bad[0]])}"
                     f"{f' and in {len(bad) - 1:,} more' if len(bad) > 1 else ''}. Check that "
                     f"{term.outcome.family} allows the value there, and that its parameters are "
-                    f"valid at {', '.join(f'{names[k]} = {natural[k]:g}' for k in used)}."
+                    f"valid at {', '.join(f'{names[k]} = {natural[k]:g}' for k in used)}.{hint}"
                 )
         for part in parts[1:]:
             if (bad := ~np.isfinite(part if part.ndim == 1 else np.diag(part))).any():

@@ -13,9 +13,11 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from pmnl.likelihood.data_model import DataModel, Term
+from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.pymc_op import TermDerivative
+from pmnl.likelihood.terms import Term
 from pmnl.models.outcome import LEFT, RIGHT
 from pmnl.parameters.base import Transform
 
@@ -150,5 +152,9 @@ def build(
         for name in dm.model.derived:
             pm.Deterministic(name, clone_replace(dm.model.quantities[name], parameters))
         for term in dm.terms:
-            _observe(dm, term, parameters, model)
+            if isinstance(term, Term):
+                _observe(dm, term, parameters, model)
+            else:
+                elements = pt.concatenate([[], *(p.ravel() for p in parameters.values())])
+                pm.Potential(term.outcome.name, TermDerivative(term, fixed.size, 0)(elements))
     return model

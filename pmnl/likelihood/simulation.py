@@ -1,24 +1,73 @@
 """New outcomes for the rows of a `DataModel`."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
+from pmnl.likelihood.states import States
+from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 
-def simulate(dm: DataModel, natural: np.ndarray, generator: np.random.Generator) -> pd.DataFrame:
+def _chain_draws(
+    dm: DataModel, outcome: ChainOutcome, natural: np.ndarray, generator: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows and their new values, without end. Observed states keep each individual's first."""
+    term, found = dm.whole_chain(outcome), dm.observations[outcome.name]
+    if not len(term.rows):
+        raise InputError(f"To simulate {outcome.name!r}, give each individual's first state.")
+    chains, states = States(term, natural[:, None]), np.zeros(dm.table.rows, int)
+    design = len(found.rows) == (0 if outcome.hidden else len(term.units))
+    rows = np.sort(term.rows) if design else found.rows
+    while True:
+        states[term.rows] = chains.draw(generator, keep_first=not outcome.hidden)
+        drawn = np.empty((len(outcome.columns), len(rows)))
+        for k, emission in enumerate(outcome.emissions):
+            chosen = states[rows] == k
+            drawn[:, chosen] = Law(dm, emission, rows[chosen]).draw(natural[:, None], generator)
+        yield rows, drawn
+
+
+def _draws(
+    dm: DataModel, name: str, natural: np.ndarray, generator: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    outcome, found = dm.model.outcomes[name], dm.observations[name]
+    if isinstance(outcome, ChainOutcome):
+        yield from _chain_draws(dm, outcome, natural, generator)
+    else:
+        law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
+        while True:
+            yield law.rows, law.draw(natural[:, None], generator)
+
+
+def simulations(
+    dm: DataModel, natural: np.ndarray, generator: np.random.Generator
+) -> Iterator[pd.DataFrame]:
+    """Copies of the data with new outcomes, without end."""
+    sources = {name: _draws(dm, name, natural, generator) for name in dm.observations}
+    while True:
+        yield _fill(dm, {name: next(source) for name, source in sources.items()})
+
+
+def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
     columns: dict = {}
+    labelled: dict = {}
     flags = dm.layout.censoring_columns(list(dm.observations))
 
     def column(name: object) -> np.ndarray:
         return columns.setdefault(name, dm.table.numbers(name).copy())
 
     for name, found in dm.observations.items():
-        rows = found.rows if dm.nobs else found.planned
-        drawn = Law(dm, dm.model.outcomes[name], rows).draw(natural[:, None], generator)
+        outcome, (rows, drawn) = dm.model.outcomes[name], draws[name]
+        if outcome.levels is not None:
+            (key,) = found.columns
+            labelled[key] = labelled.get(key, dm.table.column(key).to_numpy(object).copy())
+            labelled[key][rows] = np.array(outcome.levels, object)[drawn[0].astype(int)]
+            continue
         if len(bad := np.flatnonzero(~np.isfinite(drawn).all(axis=0))):
             raise InputError(
                 f"At these parameters, {name!r} is drawn as {drawn[0, bad[0]]} "
@@ -34,4 +83,8 @@ def simulate(dm: DataModel, natural: np.ndarray, generator: np.random.Generator)
     for key, values in columns.items():
         whole = frame[key].dtype.kind in "iu" and (values == np.round(values)).all()
         frame[key] = values.astype(np.int64) if whole else values
+    for key, labels in labelled.items():
+        if key in columns:  # in long format, other outcomes share the column
+            labels = np.where(columns[key] != dm.table.numbers(key), columns[key], labels)
+        frame[key] = pd.Series(labels, frame.index).infer_objects()
     return frame

@@ -101,7 +101,11 @@ class Graph:
         self, output: TensorVariable, value: TensorVariable | None = None, stabilise: bool = True
     ) -> np.ndarray:
         """Give a graph of these symbols, and of an outcome's `value`, as expressions."""
-        elements = np.array(variables(PARAMETER, self.fixed.size))
+        # An element that is the same for all coordinates, such as a structural zero, is a constant.
+        pairs = zip(
+            variables(PARAMETER, self.fixed.size), self.fixed.coordinates().natural, strict=True
+        )
+        elements = np.array([element if form.depends else form for element, form in pairs])
         inputs: Mapping[Variable, np.ndarray] = {
             **{symbol: elements[self.fixed.spans[k]] for k, symbol in self.parameters.items()},
             **{

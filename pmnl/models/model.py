@@ -15,8 +15,10 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.backend.expressions import Expr
 from pmnl.display import Summarised, Summary
+from pmnl.distributions.markov import MarkovOutcome
 from pmnl.errors import ModelError, listing, unknown
 from pmnl.models.advice import explain
+from pmnl.models.chain import AnyOutcome, ChainOutcome
 from pmnl.models.covariate import Covariate
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
@@ -68,11 +70,11 @@ class Model(Summarised):
             **{k: d for k, d in self.declarations.items() if isinstance(d, Parameter)}
         )
         self.graph = Graph(self.fixed_effects)
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, AnyOutcome] = {}
         self.quantities: dict[str, TensorVariable] = {}
         self._expressions: dict[str, np.ndarray] = {}
         self._sort(self._trace())
-        distributions = [outcome.distribution for outcome in self.outcomes.values()]
+        distributions = [v for outcome in self.outcomes.values() for v in outcome.variables]
         self.graph.label_by_factors([*distributions, *self.quantities.values()])
         used = set(ancestors(distributions))
         self.unused = [name for name, s in self.graph.parameters.items() if s not in used]
@@ -101,6 +103,10 @@ class Model(Summarised):
         if not isinstance(results, Mapping):
             raise ModelError(f"The formulas must return a dict, {example}; not {results!r}.")
         for key, result in results.items():
+            if isinstance(result, MarkovOutcome):
+                chain = ChainOutcome(key, result, self.graph)
+                self.outcomes[chain.name] = chain
+                continue
             try:
                 value = pt.as_tensor_variable(result)
             except (TypeError, ValueError, NotImplementedError):

@@ -9,7 +9,7 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import support_point
 from pytensor.tensor import TensorVariable
 
-from pmnl.backend.expressions import PARAMETER, Expr, inputs_of
+from pmnl.backend.expressions import DATA, PARAMETER, Expr, inputs_of
 from pmnl.errors import ModelError
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
@@ -24,7 +24,10 @@ class Outcome:
     `latent` is the distribution before any ``pm.Censored`` around it.
     """
 
+    levels = None  # its data are numbers, not labels
+
     def __init__(self, key: Any, distribution: TensorVariable, graph: Graph):
+        self.variables = [distribution]
         self.columns = key if isinstance(key, tuple) else (key,)
         self.name = ", ".join(map(str, self.columns))
         self.distribution, self.graph = distribution, graph
@@ -81,6 +84,10 @@ class Outcome:
 
     def log_density(self, censoring: int = 0) -> Expr:
         return self._cached(int(censoring), lambda: self.log_density_graph(censoring))[0]
+
+    def features(self) -> list[int]:
+        """The features that the likelihood reads."""
+        return [k for k in inputs_of([self.log_density()], DATA) if k < len(self.graph.features)]
 
     # Each of these has one expression for each column, or is None where PyMC offers no formula.
 

@@ -1,0 +1,190 @@
+"""Decoding and prediction for Markov outcomes.
+
+Each conditions on all of an individual's observations in the table at hand, so a row with no value
+gets an interpolation or a forecast.
+"""
+
+from copy import copy
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.curves import outcome_mean
+from pmnl.analysis.uncertainty import Uncertainty
+from pmnl.data.table import Table
+from pmnl.errors import InputError, listing, unknown
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.states import States
+from pmnl.likelihood.terms import ChainTerm
+from pmnl.models.chain import AnyOutcome, ChainOutcome
+
+_MOST_DRAWS = 200
+_STEP = 1e-4  # of a standard error, for differences through the smoother
+
+
+def state_names(outcome: ChainOutcome) -> list[str]:
+    return [f"{outcome.name}[{state}]" for state in outcome.states]
+
+
+def as_labels(outcome: AnyOutcome, values: np.ndarray) -> np.ndarray:
+    """Turn positions among an outcome's labels into the labels, which must be in numeric order."""
+    if outcome.levels is None:
+        return values
+    if (
+        not all(isinstance(level, Real) for level in outcome.levels)
+        or min(np.diff(outcome.levels)) < 0
+    ):
+        assert isinstance(outcome, ChainOutcome)
+        raise InputError(
+            f"The labels of {outcome.name!r} are not increasing numbers, so it has no mean. "
+            f"Predict a state's probability with `outcome=`: {listing(state_names(outcome))}."
+        )
+    return np.array(outcome.levels, float)[np.clip(values.astype(int), 0, len(outcome.levels) - 1)]
+
+
+def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTerm:
+    if table is not None and table is not dm.table:
+        frame = table.frame.copy()
+        optional = [column for found in dm.observations.values() for column in found.columns]
+        optional += dm.layout.censoring_columns(list(dm.observations)).values()
+        for column in set(optional) - set(frame.columns):
+            frame[column] = np.nan
+        if dm.primary_id is not None and dm.primary_id not in frame.columns:
+            frame[dm.primary_id] = 0
+        dm = dm.with_data(frame)
+    term = dm.whole_chain(outcome)
+    if not len(term.rows):
+        raise InputError(f"To follow {outcome.name!r}, give each individual's first state.")
+    return term
+
+
+def _smooth(term: ChainTerm, natural: np.ndarray, count: int) -> np.ndarray:
+    """Shape (states, rows of the table); NaN for a row outside every chain."""
+    result = np.full((term.outcome.chain.count, count), np.nan)
+    result[:, term.rows] = States(term, natural[:, None]).probabilities().T
+    return result
+
+
+class Smoothed:
+    """At some rows, the probability of one `state`, or else the mean of the outcome."""
+
+    most_points: ClassVar[int] = _MOST_DRAWS
+
+    def __init__(
+        self,
+        dm: DataModel,
+        outcome: ChainOutcome,
+        rows: np.ndarray,
+        table: Table | None,
+        column: int,
+        state: int | None,
+    ):
+        self.term, self.total = _chain(dm, outcome, table), (table or dm.table).rows
+        self.rows, self.count, self.column, self.state = rows, len(rows), column, state
+        self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
+
+    def part(self, span: slice) -> "Smoothed":
+        other = copy(self)
+        other.rows, other.laws = self.rows[span], [law.part(span) for law in self.laws]
+        other.count = len(other.rows)
+        return other
+
+    def _means(self, natural: np.ndarray) -> np.ndarray:
+        outcome = self.term.outcome
+        if outcome.levels is None:
+            return np.array([outcome_mean(law, self.column)(natural[None])[0] for law in self.laws])
+        codes = np.arange(len(outcome.levels), dtype=float)
+        chances = [np.exp(law.log_density(natural[:, None], codes[:, None])) for law in self.laws]
+        return as_labels(outcome, codes) @ np.array(chances)
+
+    def _at(self, natural: np.ndarray) -> np.ndarray:
+        weights = _smooth(self.term, natural, self.total)[:, self.rows]
+        if self.state is not None:
+            return weights[self.state]
+        return (weights * self._means(natural)).sum(axis=0)
+
+    def __call__(self, natural: np.ndarray) -> np.ndarray:
+        return np.array([self._at(point) for point in natural])
+
+    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        slopes = np.zeros((len(rates), self.count))
+        for k, rate in enumerate(rates):
+            try:
+                ends = self(natural + _STEP * np.outer([-1, 1], rate))
+            except InputError:
+                continue  # off a bound, where the standard errors are conditional anyway
+            slopes[k] = np.nan_to_num(ends[1] - ends[0]) / (2 * _STEP)
+        return slopes
+
+
+class ChainLaw(Law):
+    """A new measurement at each row: the emissions, mixed as the states are at `natural`."""
+
+    def __init__(
+        self,
+        dm: DataModel,
+        outcome: ChainOutcome,
+        rows: np.ndarray,
+        table: Table,
+        natural: np.ndarray,
+    ):
+        super().__init__(dm, outcome.emissions[0], rows, table)
+        self.weights = _smooth(_chain(dm, outcome, table), natural, table.rows)[:, rows]
+        self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
+        self.has_cdf = all(law.has_cdf for law in self.laws)
+
+    def part(self, chosen: Any) -> "ChainLaw":
+        other = copy(self)
+        other.rows, other.weights = self.rows[chosen], self.weights[:, chosen]
+        other.laws = [law.part(chosen) for law in self.laws]
+        return other
+
+    def cdf(self, natural: np.ndarray, value: np.ndarray) -> np.ndarray:
+        pairs = zip(self.weights, self.laws, strict=True)
+        return np.sum([weight * law.cdf(natural, value) for weight, law in pairs], axis=0)
+
+    @np.errstate(all="ignore")
+    def log_density(self, natural: np.ndarray, value: np.ndarray, censoring: int = 0) -> np.ndarray:
+        pairs = zip(np.log(self.weights), self.laws, strict=True)
+        return np.logaddexp.reduce([w + law.log_density(natural, value) for w, law in pairs])
+
+    def draw(self, natural: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        options = np.array([law.draw(natural, generator) for law in self.laws])
+        chance = generator.uniform(size=(*options.shape[2:], 1))
+        states = (np.cumsum(self.weights.T, axis=1)[:, :-1] <= chance).sum(axis=-1)
+        return np.take_along_axis(options, states[None, None], axis=0)[0]
+
+
+def _prepare(
+    dm: DataModel, frame: pd.DataFrame | None, name: str | None
+) -> tuple[Table, ChainTerm]:
+    chains = {k: o for k, o in dm.model.outcomes.items() if isinstance(o, ChainOutcome)}
+    if name is None and len(chains) != 1:
+        choose = f"Choose one of {listing(chains)} with `outcome=`."
+        raise InputError(choose if chains else "The model has no Markov outcome.")
+    if name is not None and name not in chains:
+        raise InputError(unknown("Markov outcome", name, chains))
+    table = dm.table if frame is None else Table(frame, dm.primary_id)
+    return table, _chain(dm, chains[name or next(iter(chains))], table)
+
+
+def probabilities(
+    dm: DataModel, uncertainty: Uncertainty, frame: pd.DataFrame | None, name: str | None
+) -> pd.DataFrame:
+    table, term = _prepare(dm, frame, name)
+    points = uncertainty.thinned(_MOST_DRAWS)
+    mean = sum(_smooth(term, natural, table.rows) / len(points) for natural in points)
+    return pd.DataFrame(np.transpose(mean), table.frame.index, list(term.outcome.states))
+
+
+def best_path(
+    dm: DataModel, uncertainty: Uncertainty, frame: pd.DataFrame | None, name: str | None
+) -> pd.Series:
+    table, term = _prepare(dm, frame, name)
+    labels = np.full(table.rows, None)
+    path = States(term, uncertainty.choose(None)[:, None]).best_path()
+    labels[term.rows] = np.array(term.outcome.states, object)[path]
+    return pd.Series(labels, table.frame.index, name=term.outcome.name).infer_objects()

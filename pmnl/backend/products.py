@@ -1,0 +1,186 @@
+"""The logarithm of a product of small matrices along each block of rows, with derivatives.
+
+For a block, the product is ``start @ diag(b) @ move @ diag(b) @ ... @ 1``, with one ``diag(b)`` for
+each row and a `move` before every row but the first. A printed kernel gives each row's entries and
+their derivatives, and one compiled loop carries a vector of them along the block.
+"""
+
+import ctypes
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend import operations as ops
+from pmnl.backend.derivatives import chain, gradient, upper_hessian
+from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, inputs_of
+from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, kernel
+from pmnl.backend.sums import Derivatives, RowSum, without_tables
+
+MOST_STATES = 30
+Entry = tuple[int, int, int, int]  # as `products_loop` describes
+
+
+@dataclass(frozen=True)
+class Product:
+    """The expressions for one row. `move` has k × k entries, row by row.
+
+    If `continuous`, the move is exp(Q * gap), and `move` holds Q, whose diagonal is ignored.
+    Otherwise a `gap` of NaN marks the move as invalid.
+    """
+
+    start: tuple[Expr, ...]
+    move: tuple[Expr, ...]
+    log_diagonal: tuple[Expr, ...]
+    gap: Expr
+    continuous: bool
+
+
+def _exponentiated(x: Expr) -> Expr | None:
+    """exp(x), if x is a logarithm or a choice among some. A factor of 0 then keeps its slope."""
+    if x.op is ops.LOG or not x.depends:
+        return x.args[0] if x.args else apply(ops.EXP, x)
+    if x.op in (ops.SWITCH, ops.CHECK):
+        branches = [_exponentiated(branch) for branch in x.args[1:]]
+        if branches[0] and branches[1]:
+            return apply(x.op, x.args[0], branches[0], branches[1])
+    return None
+
+
+def _jet(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
+    first = gradient(x, sources) if order else ()
+    jet = {(-1, -1): x, **{(i, -1): slope for i, slope in enumerate(first)}}
+    jet |= upper_hessian(first, sources) if order == 2 else {}
+    return {key: part for key, part in jet.items() if part is not ZERO}
+
+
+def _relative_jet(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
+    """The jet of exp(x), divided by exp(x)."""
+    jet = _jet(x, sources, order) | {(-1, -1): ONE}
+    moving = [i for i, j in jet if j < 0 <= i] if order == 2 else []
+    for i, j in ((i, j) for i, j in product(moving, moving) if i <= j):
+        jet[i, j] = jet.get((i, j), ZERO) + chain(jet[i, -1], jet[j, -1])
+    return jet
+
+
+def _exponential_table(rates: list[Entry], states: int, order: int) -> list[Entry]:
+    """The entries of exp(Q t) that can be nonzero: those of Q's rows on a way between states."""
+    reach = np.eye(states, dtype=bool)
+    for source, target, _, _ in rates:
+        reach[source, target] = True
+    for _ in range(states):
+        reach = reach @ reach
+    table = []
+    for source, target in np.argwhere(reach).tolist():
+        used = sorted(
+            {i for a, _, i, j in rates if j < 0 <= i and reach[source, a] & reach[a, target]}
+        )
+        pairs = [(i, j) for j in used for i in used if i <= j] if order == 2 else []
+        table += [(source, target, *key) for key in [(-1, -1), *((i, -1) for i in used), *pairs]]
+    return table
+
+
+class ProductKernel(Kernel):
+    """Stands where a sum's kernel does: the same slots in, and the same derivatives out."""
+
+    def __init__(self, form: Product, slots: tuple[Expr, ...], order: int):
+        states = len(form.start)
+        moves = {divmod(k, states): x for k, x in enumerate(form.move)}
+        moves = {at: x for at, x in moves.items() if not (form.continuous and at[0] == at[1])}
+        factors = [_exponentiated(x) for x in form.log_diagonal]
+        everything = [*moves.values(), *form.start, *form.log_diagonal]
+        slopes = [gradient(x, slots) if order else () for x in everything]
+        # The slots that move the moves come first, since exponentials need only those.
+        moving = [[i for i, slope in enumerate(row) if slope is not ZERO] for row in slopes]
+        self.active = list(dict.fromkeys(i for row in moving for i in row))
+        rate_slots = len({i for row in moving[: len(moves)] for i in row})
+        sources = [slots[i] for i in self.active]
+        groups = [
+            {(0, k): _jet(x, sources, order) for k, x in enumerate(form.start)},
+            {at: _jet(x, sources, order) for at, x in moves.items()},
+            {
+                (k, k): _jet(factor, sources, order) if factor else _relative_jet(x, sources, order)
+                for k, (x, factor) in enumerate(zip(form.log_diagonal, factors, strict=True))
+            },
+        ]
+        entries = [
+            {(*at, *key): x for at, jet in g.items() for key, x in jet.items()} for g in groups
+        ]
+        logs = [ZERO if factor else x for x, factor in zip(form.log_diagonal, factors, strict=True)]
+        outputs = (form.gap, *logs, *(x for group in entries for x in group.values()))
+        super().__init__(outputs, len(slots))
+        self._rows = kernel(outputs, len(slots))
+
+        def size(count: int) -> int:
+            return 1 + count * (order > 0) + count * (count + 1) // 2 * (order == 2)
+
+        dense = _exponential_table(list(entries[1]), states, order) if form.continuous else []
+        position = {entry: k for k, entry in enumerate(dense)}
+        places = [(position[e], position[e[0], e[0], *e[2:]]) for e in entries[1] if dense]
+        self._arrays = [np.array(list(a), np.int64) for a in (*entries, self.active, dense, places)]
+        start, move, emit, active, table, place = (a.ctypes.data for a in self._arrays)
+        count = len(self.active)
+        self.width = size(count) + (len(slots) - count) * (order > 0)
+        self.cost = 4 * states * size(count) + 20 * len(dense)
+        head = [states, count, size(count), len(slots), len(outputs), self.width]
+        head += [len(entries[0]), start, len(entries[1]), move, len(entries[2]), emit, active]
+        head += [form.continuous, rate_slots, size(rate_slots), len(dense), table, place]
+        self._plan = np.array(head, np.int64)
+
+    def _row_callback(self) -> Any:
+        """The row kernel's C interface, for a program with no compiled form."""
+        program, slot_count = self.program, self.slot_count
+        column_count = 1 + max(inputs_of(program.outputs, DATA), default=0)
+
+        def view(address: int, count: int, kind: Any = ctypes.c_double) -> np.ndarray:
+            return np.ctypeslib.as_array((kind * count).from_address(int(address)))
+
+        def run(task: int, slots: int, out: int) -> None:
+            *_, rows, _, columns, row, _ = view(task, 8, ctypes.c_int64)
+            data = view(columns, column_count * rows).reshape(-1, rows)[:, row]
+            view(out, len(program.outputs))[:] = program((), view(slots, slot_count), data)
+
+        return C_KERNEL(run)
+
+    def compile(self) -> int:
+        if self._call is None:
+            self._callback: Any = None if self.program.compilable else self._row_callback()
+            self._row_address = (
+                self._rows.compile() or ctypes.cast(self._callback, ctypes.c_void_p).value
+            )
+            self._adopt(Path(__file__).with_name("products_loop.py").read_text("utf-8"))
+        return self._compiled.address
+
+    def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
+        self.compile()
+        extra = np.array([self._row_address, self._plan.ctypes.data], np.int64)
+        return np.append(super().task(blocks, first, last), extra)
+
+    def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
+        self.compile()  # a recursion cannot run on whole arrays
+        return super().__call__(slots, blocks)
+
+
+class RowProduct(RowSum):
+    """A `Product`, prepared for any blocks of rows. Bind it with their `edges`."""
+
+    def __init__(self, form: Product, local: tuple[Expr, ...] = ()):
+        expressions = (*form.start, *form.move, *form.log_diagonal, form.gap)
+        super().__init__(without_tables(expressions), local)
+        k, rows = len(form.start), self.rows
+        self._form = Product(
+            rows[:k], rows[k : -k - 1], rows[-k - 1 : -1], rows[-1], form.continuous
+        )
+        self.wide = False
+
+    def _differentiate(self, order: int) -> Derivatives:
+        function = ProductKernel(self._form, self.slots, order)
+        active = function.active if order == 2 else []
+        pairs = [(i, j) for count, j in enumerate(active, 1) for i in active[:count]]
+        return Derivatives(function, np.array(pairs, int).reshape(-1, 2))
+
+
+row_product = lru_cache(maxsize=64)(RowProduct)

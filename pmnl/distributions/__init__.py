@@ -1,0 +1,1 @@
+"""Distributions beyond PyMC's."""

@@ -1,0 +1,142 @@
+"""Outcomes that follow a Markov chain within each individual, in time order."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from pmnl.backend.products import MOST_STATES
+from pmnl.errors import ModelError
+from pmnl.parameters.priors import family, is_distribution
+
+
+def _tensor(value: Any, what: str) -> TensorVariable:
+    try:
+        return pt.as_tensor_variable(value).astype("float64")
+    except (TypeError, ValueError, NotImplementedError):
+        raise ModelError(f"{what} must be numbers or formulas, not {value!r}.") from None
+
+
+def _by_state(emissions: Any, count: int) -> list[TensorVariable]:
+    """A list with one distribution for each state, from such a list or a batch of them."""
+    if isinstance(emissions, Sequence):
+        return list(emissions)
+    op = is_distribution(emissions) and emissions.owner.op
+    if not isinstance(op, RandomVariable) or emissions.ndim != op.ndim_supp + 1:
+        raise ModelError("Give `emissions` as a list, with a PyMC distribution for each state.")
+    parameters = op.dist_params(emissions.owner)
+    return [
+        op(*(p[0 if p.type.shape[0] == 1 else k] for p in parameters), return_next_rng=True)[1]
+        for k in range(emissions.type.shape[0] or count)
+    ]
+
+
+class MarkovOutcome:
+    """What the four kinds share. `emissions` and `initial` are None if the states are observed."""
+
+    continuous: ClassVar[bool]
+
+    def __init__(self, matrix: Any, emissions: Any, initial: Any, delta_t: Any, states: Any):
+        what = "Q" if self.continuous else "P"
+        self.matrix = _tensor(matrix, what)
+        if self.matrix.ndim != 2:
+            raise ModelError(
+                f"{what} must be a square matrix, not of shape {self.matrix.type.shape}."
+            )
+        self.delta_t = None if delta_t is None else _tensor(delta_t, "`delta_t`")
+        self.states = None if states is None else tuple(np.asarray(states, object).tolist())
+        sizes = {
+            f"{what}'s {k}": n
+            for k, n in zip(("rows", "columns"), self.matrix.type.shape, strict=True)
+        }
+        sizes["`states`"] = None if self.states is None else len(self.states)
+        self.emissions, self.initial = None, None
+        if emissions is not None:
+            if is_distribution(initial) and family(initial) == "Categorical":
+                (initial,) = initial.owner.op.dist_params(initial.owner)
+            self.initial = _tensor(initial, "`initial`")
+            if self.initial.ndim != 1:
+                raise ModelError("`initial` must be a vector of probabilities, one for each state.")
+            self.emissions = _by_state(emissions, self.matrix.type.shape[0] or 0)
+            sizes |= {"`initial`": self.initial.type.shape[0], "`emissions`": len(self.emissions)}
+        known = {name: size for name, size in sizes.items() if size is not None}
+        if len(set(known.values())) != 1:
+            counts = ", ".join(f"{size} in {name}" for name, size in known.items())
+            raise ModelError(f"The number of states is unclear: {counts or 'give `states=`'}.")
+        self.count = next(iter(known.values()))
+        if not 2 <= self.count <= MOST_STATES:
+            raise ModelError(f"A chain needs 2 to {MOST_STATES} states, not {self.count}.")
+        if self.states is not None and len(set(self.states)) < self.count:
+            raise ModelError(f"`states` must be distinct, not {list(self.states)}.")
+
+
+class DiscreteTimeDiscreteStatesHMM(MarkovOutcome):
+    """A hidden Markov model that steps once a row, whatever the time between rows.
+
+    Parameters
+    ----------
+    P
+        The transition probabilities, from row to column. A step uses the covariates of the row
+        that it leaves.
+    emissions
+        A PyMC distribution for each state, or one whose parameters are vectors over the states.
+    initial
+        The states' probabilities at an individual's first row. No step comes before it.
+    states
+        The states' labels. If an emission is Categorical over as many categories as there are
+        states, they are the labels of the data too.
+    """
+
+    continuous = False
+
+    def __init__(self, P: Any, emissions: Any, initial: Any, *, states: Sequence | None = None):
+        super().__init__(P, emissions, initial, None, states)
+
+
+class ContinuousTimeDiscreteStatesHMM(MarkovOutcome):
+    """A hidden Markov model that moves by ``expm(Q * delta_t)`` between rows.
+
+    `Q` holds the rates; its diagonal is derived from the rest of each row. `delta_t` is the time
+    since the row before, by default from the time column. The other arguments are those of
+    `DiscreteTimeDiscreteStatesHMM`.
+    """
+
+    continuous = True
+
+    def __init__(
+        self,
+        Q: Any,
+        emissions: Any,
+        initial: Any,
+        delta_t: Any = None,
+        *,
+        states: Sequence | None = None,
+    ):
+        super().__init__(Q, emissions, initial, delta_t, states)
+
+
+class DiscreteTimeMarkovChain(MarkovOutcome):
+    """Observed states that step once a row, conditional on each individual's first.
+
+    The data hold `states`, by default 0, 1, ... A missing state is summed out.
+    """
+
+    continuous = False
+
+    def __init__(self, P: Any, *, states: Sequence | None = None):
+        super().__init__(P, None, None, None, states)
+
+
+class ContinuousTimeMarkovChain(MarkovOutcome):
+    """States observed at arbitrary times, conditional on each individual's first.
+
+    A row says what the state was then, not that it changed then; this holds for death too.
+    """
+
+    continuous = True
+
+    def __init__(self, Q: Any, delta_t: Any = None, *, states: Sequence | None = None):
+        super().__init__(Q, None, None, delta_t, states)

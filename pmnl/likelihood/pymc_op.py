@@ -1,0 +1,41 @@
+"""A term of the likelihood that is a recursion, as a PyTensor op."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+
+from pmnl.backend.composite import Composite
+from pmnl.backend.expressions import PARAMETER, ZERO, variables
+from pmnl.likelihood.terms import ChainTerm
+
+
+class TermDerivative(Op):
+    """The term's value (`order` 0), gradient or Hessian, by the `size` natural elements."""
+
+    def __init__(self, term: ChainTerm, size: int, order: int):
+        self.term, self.size, self.order = term, size, order
+
+    def __reduce__(self) -> tuple:
+        return TermDerivative, (self.term, self.size, self.order)
+
+    @cached_property
+    def _function(self) -> Composite:
+        return Composite(ZERO, [self.term.bind()], variables(PARAMETER, self.size), self.size)
+
+    def make_node(self, elements: Any) -> Apply:
+        result = pt.tensor(shape=(self.size,) * self.order, dtype="float64")
+        return Apply(self, [pt.as_tensor_variable(elements)], [result])
+
+    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
+        result = self._function(np.array(inputs[0], float), self.order)[self.order]
+        outputs[0][0] = np.array(result if self.order or not np.isnan(result) else -np.inf)
+
+    def pullback(self, inputs: list, outputs: list, weights: list) -> list:
+        if self.order == 2:
+            raise NotImplementedError("A Markov likelihood has derivatives to second order.")
+        slope = TermDerivative(self.term, self.size, self.order + 1)(*inputs)
+        return [slope @ weights[0] if self.order else slope * weights[0]]

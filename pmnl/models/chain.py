@@ -1,0 +1,122 @@
+"""A Markov outcome, as expressions for one row of its recursion."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
+
+from pmnl.backend import operations as ops
+from pmnl.backend.expressions import (
+    DATA,
+    ONE,
+    PARAMETER,
+    Expr,
+    apply,
+    inputs_of,
+    substitute,
+    total,
+    variable,
+)
+from pmnl.backend.products import Product
+from pmnl.distributions.markov import MarkovOutcome
+from pmnl.errors import ModelError
+from pmnl.models.graph import Graph
+from pmnl.models.outcome import Outcome
+
+
+def _sums_to_one(entries: Any) -> Expr:
+    return apply(ops.LESS, apply(ops.SQUARE, total(entries) - 1), 1e-12)
+
+
+class ChainOutcome:
+    """The counterpart of `Outcome` for rows that depend on each other.
+
+    After the features and the value, its data are: whether the value is there, the time since the
+    row before, and then that row's features.
+    """
+
+    def __init__(self, key: Any, chain: MarkovOutcome, graph: Graph):
+        self.chain, self.graph, self.family = chain, graph, type(chain).__name__
+        self.columns = key if isinstance(key, tuple) else (key,)
+        self.name = ", ".join(map(str, self.columns))
+        self.states = chain.states or tuple(range(chain.count))
+        self.hidden = chain.emissions is not None
+        for emission in chain.emissions or ():
+            if not (isinstance(emission, pt.TensorVariable) and rvs_in_graph(emission)):
+                raise ModelError(
+                    f"An emission of {self.name!r} is {emission!r}, not a distribution."
+                )
+        emissions = chain.emissions or map(pm.DiracDelta.dist, np.arange(chain.count))
+        self.emissions = [Outcome(key, emission, graph) for emission in emissions]
+        self.value = self.emissions[0].value
+        if len({e.discrete for e in self.emissions if e.family != "DiracDelta"}) > 1:
+            raise ModelError(f"The emissions of {self.name!r} mix probabilities and densities.")
+        self.discrete = all(emission.discrete for emission in self.emissions)
+        categorical = any(
+            e.family == "Categorical"
+            and e.distribution.owner.inputs[-1].type.shape[-1] in (None, chain.count)
+            for e in self.emissions
+        )
+        # The labels that the data use, which expressions know by position.
+        self.levels = self.states if not self.hidden or (categorical and chain.states) else None
+        parts = [chain.matrix, chain.initial, chain.delta_t, *(chain.emissions or ())]
+        self.variables = [part for part in parts if part is not None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k != "product"}
+
+    @property
+    def first_extra(self) -> int:
+        return len(self.graph.features) + len(self.columns)
+
+    def _lower(self, variable: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+        array = self.graph.lower(variable)
+        if array.shape != shape:
+            raise ModelError(f"In {self.name!r}, {what} has shape {array.shape}, not {shape}.")
+        return array
+
+    @cached_property
+    def product(self) -> Product:
+        chain, count, features = self.chain, self.chain.count, range(len(self.graph.features))
+        seen, gap = variable(DATA, self.first_extra), variable(DATA, self.first_extra + 1)
+        earlier = {variable(DATA, k): variable(DATA, self.first_extra + 2 + k) for k in features}
+        move = substitute(
+            list(self._lower(chain.matrix, (count, count), "the matrix").flat), earlier
+        )
+        if chain.delta_t is not None:
+            gap = self._lower(chain.delta_t, (), "`delta_t`").item()
+            if gap.depends & PARAMETER:
+                move, gap = tuple(rate * gap for rate in move), ONE
+        if not chain.continuous:
+            gap = ONE
+            for k in range(count):
+                gap = apply(ops.CHECK, _sums_to_one(move[k * count :][:count]), gap, np.nan)
+        start = [ONE] * count  # weight 1 for every first state conditions on the one that is seen
+        if self.hidden:
+            initial = self._lower(chain.initial, (count,), "`initial`")
+            start = [apply(ops.CHECK, _sums_to_one(initial), p, np.nan) for p in initial]
+        logs = [apply(ops.SWITCH, seen, emission.log_density(), 0) for emission in self.emissions]
+        return Product(tuple(start), move, tuple(logs), gap, chain.continuous)
+
+    def expressions(self) -> tuple[Expr, ...]:
+        """Everything that the likelihood is made of."""
+        product = self.product
+        return (*product.start, *product.move, *product.log_diagonal, product.gap)
+
+    def features(self) -> list[int]:
+        """The features that the likelihood reads, at a row or at the one before."""
+        count, shift = len(self.graph.features), self.first_extra + 2
+        used = inputs_of(self.expressions(), DATA)
+        return sorted({k % shift for k in used if k < count or k >= shift})
+
+    def gaussian(self) -> None:
+        """A mixture over states is not normal."""
+
+    def location_elements(self) -> None:
+        """Which state a row is in depends on every parameter."""
+
+
+AnyOutcome = Outcome | ChainOutcome
