@@ -1,0 +1,134 @@
+"""What a cutoff study returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.targets import select
+from pmnl.display import Summarised, Summary, cell
+from pmnl.errors import InputError, unknown
+from pmnl.fit.fit import Fit
+from pmnl.likelihood.data_model import DataModel
+from pmnl.studies.posteriors import draws_of
+from pmnl.studies.schedule import Schedule
+from pmnl.studies.truth import Truth
+
+
+def interval_text(rows: pd.DataFrame, prefix: str = "") -> list[str]:
+    """Each row's interval, with the status of any end that is not closed."""
+
+    def ends(side: str) -> list[str]:
+        return [
+            cell(value, 4) if status == "closed" else f"{cell(value, 4)} ({status})".lstrip()
+            for value, status in rows[[prefix + side, f"{prefix}{side}_status"]].to_numpy()
+        ]
+
+    return [f"{low} to {high}" for low, high in zip(ends("lower"), ends("upper"), strict=True)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CutoffStudy(Summarised):
+    """What `cutoff_study` returns.
+
+    Attributes
+    ----------
+    table
+        A row for each `cutoff` (with its `label`) and `name`. Its other columns are:
+
+        - `truth`, if given;
+        - `mle`, `se`, and the profile interval's `lower`, `upper`, `lower_status` and
+          `upper_status`; `profile_sd` is the SD of a normal with an interval as wide;
+        - `nobs`, `loglik` and `converged`, of the maximum;
+        - `cramer_rao`, and `cramer_rao_known` if any parameters are `known`;
+        - with the prefix ``posterior_``: `mean`, `sd`, `median`, the credible interval's four
+          columns, and the fit's least `ess`, greatest `r_hat` and `converged`.
+    fits, posteriors
+        From each cutoff to its fit by maximum likelihood, and to its draws if there are any.
+    """
+
+    dm: DataModel
+    schedule: Schedule
+    table: pd.DataFrame
+    fits: dict[float, Fit]
+    posteriors: dict[float, Fit]
+    truth: Truth | None
+    known: tuple[str, ...]
+    level: float
+    notes: tuple[str, ...]
+
+    @property
+    def cutoffs(self) -> list[float]:
+        return list(self.schedule)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.table["name"].unique())
+
+    @property
+    def converged(self) -> bool:
+        return all(fit.converged for fit in (*self.fits.values(), *self.posteriors.values()))
+
+    def select(self, names: str | Iterable[str] | None) -> list[str]:
+        """The flat names that `names` stand for, each of which must be in the table."""
+        known = self.names
+        found = known if names is None else [t.name for t in select(self.dm.model, names)]
+        for name in found:
+            if name not in known:
+                raise InputError(unknown("name", name, known, "in this study's table"))
+        return found
+
+    def rows(self, name: str) -> pd.DataFrame:
+        """One name's rows of the table, indexed by cutoff."""
+        if name not in self.names:
+            raise InputError(unknown("name", name, self.names, "in this study's table"))
+        return self.table[self.table["name"] == name].set_index("cutoff")
+
+    def draws(self, cutoff: Any, names: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """The posterior draws at a cutoff, given by its time or label; a column for each name."""
+        if not self.posteriors:
+            raise InputError(" ".join(["This study has no posterior draws.", *self.notes]))
+        return draws_of(self.posteriors[self.schedule.find(cutoff)], self.select(names))
+
+    def _shown(self, name: str) -> pd.DataFrame:
+        rows = self.rows(name)
+        columns = {"MLE": rows["mle"], "profile interval": interval_text(rows)}
+        if self.posteriors:
+            columns["posterior median"] = rows["posterior_median"]
+            columns["credible interval"] = interval_text(rows, "posterior_")
+        columns["Cramér–Rao"] = rows["cramer_rao"]
+        return self._labelled(pd.DataFrame(columns))
+
+    def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.rename(index=self.schedule.labels)
+
+    def summary(self) -> Summary:
+        verdict = [
+            f"{self.schedule.place(cutoff)}, {type(fit.method).__name__} has NOT CONVERGED. "
+            + " ".join(fit.estimate.problems)
+            for cutoff, fit in (*self.fits.items(), *self.posteriors.items())
+            if not fit.converged
+        ]
+        first = self.rows(self.names[0])
+        fits = first[["nobs", "loglik"]].copy()
+        fits.insert(0, str(self.dm.time_col) + " ≤", first.index)
+        if self.posteriors:
+            fits["least ESS"] = np.floor(first["posterior_ess"])
+            fits["R-hat"] = first["posterior_r_hat"].round(3)
+        tables = {"Fits": self._labelled(fits)}
+        for name in self.names:
+            true = f" (truth {self.rows(name)['truth'].iloc[0]:g})" if self.truth else ""
+            tables[f"Estimates of {name}{true}"] = self._shown(name)
+        note = (
+            f"Intervals are at {100 * self.level:g}%. An open end is one that the data do not set; "
+            "the prior's edge sets a prior end. The Cramér–Rao bound is a standard deviation, at "
+            + ("the truth." if self.truth else "each MLE.")
+        )
+        return Summary(
+            f"Cutoff study of {self.dm.model.name}",
+            (*(verdict or ["Every fit converged."]), *self.notes),
+            tables=tables,
+            notes=(note,),
+        )

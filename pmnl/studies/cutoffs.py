@@ -1,0 +1,153 @@
+"""Fit the data as they stood at each of several times."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.information import cramer_rao
+from pmnl.analysis.targets import select
+from pmnl.analysis.values import estimate_table
+from pmnl.analysis.wald import normal_quantile
+from pmnl.errors import InputError, check_fraction, listing
+from pmnl.estimators.base import Method, Values
+from pmnl.estimators.mle import MLE
+from pmnl.fit.fit import Fit, fit_model
+from pmnl.likelihood.data_model import DataModel
+from pmnl.studies import posteriors
+from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.runner import run
+from pmnl.studies.schedule import Cutoffs, Schedule, until
+from pmnl.studies.truth import Truth
+
+Names = str | Iterable[str] | None
+
+
+def flat_names(dm: DataModel, names: Names) -> list[str]:
+    """The elements that a study reports, each once."""
+    found = list(dict.fromkeys(target.name for target in select(dm.model, names)))
+    if not found:
+        raise InputError("There is nothing to report. Give `names` a parameter or quantity.")
+    return found
+
+
+@dataclass(frozen=True)
+class _Analysis:
+    """All that is done at one cutoff."""
+
+    dm: DataModel
+    names: list[str]
+    truth: Truth | None
+    known: tuple[str, ...]
+    sampler: Method | None
+    level: float
+    start: Values
+    constants: Values
+
+    def __call__(self, cutoff: float, seed: int) -> tuple[pd.DataFrame, Fit, Fit | None]:
+        part = until(self.dm, cutoff)
+        mle, sampled = fit_model(part, MLE(), self.start, self.constants), None
+        table = mle.conf_int(self.names, self.level).rename(columns={"estimate": "mle"})
+        table.insert(1, "se", estimate_table(part.model, mle.uncertainty, False)["se"])
+        if self.truth is not None:
+            table.insert(0, "truth", self.truth.of(self.names))
+        table["profile_sd"] = (table["upper"] - table["lower"]) / (2 * normal_quantile(self.level))
+        table = table.assign(nobs=part.nobs, loglik=mle.loglik, converged=mle.converged)
+        table["cramer_rao"] = self._bound(mle, ())
+        if self.known:
+            table["cramer_rao_known"] = self._bound(mle, self.known)
+        if self.sampler is not None:
+            sampled = posteriors.sample(part, self.sampler, seed, self.start, self.constants)
+            described = posteriors.describe(sampled, self.names, self.level)
+            table = table.join(described.add_prefix("posterior_"))
+        return table, mle, sampled
+
+    def _bound(self, mle: Fit, known: tuple[str, ...]) -> pd.Series | float:
+        known = (*known, *(self.constants or ()))
+        if self.truth is not None:
+            return cramer_rao(mle.dm, self.truth.params, known).table["se"]
+        if not mle.converged:
+            return np.nan
+        # A maximum at infinity has a finite stand-in, at which what runs away has no bound.
+        fixed = mle.dm.model.fixed_effects
+        table = cramer_rao(mle.dm, fixed.unflatten(mle.uncertainty.choose(None)), known).table
+        endless = np.isinf(estimate_table(mle.dm.model, mle.uncertainty)["estimate"])
+        return table["se"].mask(endless & (table["se"] > 0), np.inf)
+
+
+def _sampler(dm: DataModel, posterior: Any, constants: Values) -> tuple[Method | None, list[str]]:
+    """The method for the posterior, or None and the reason why."""
+    if isinstance(posterior, Method):
+        return posterior, []
+    if posterior is None or posterior is False:
+        return None, []
+    if posterior is not True:
+        raise InputError(f"`posterior` must be True, False or nl.MCMC(...), not {posterior!r}.")
+    fixed = dm.model.fixed_effects
+    free = fixed.coordinates(constants=constants).free_parameters
+    if bare := [name for name in free if fixed.parameters[name].sampling_prior() is None]:
+        return None, [f"The posterior is skipped: there is no prior for {listing(bare)}."]
+    return posteriors.DEFAULT_SAMPLER, []
+
+
+def cutoff_study(
+    dm: DataModel,
+    cutoffs: Cutoffs,
+    truth: Mapping[str, Any] | None = None,
+    *,
+    names: Names = None,
+    known: str | Iterable[str] = (),
+    posterior: Method | bool | None = True,
+    level: float = 0.95,
+    start: Values = None,
+    constants: Values = None,
+    random_seed: Any = None,
+    n_jobs: int | None = 1,
+    progressbar: bool = True,
+) -> CutoffStudy:
+    """The MLE, profile intervals, posterior and Cramér–Rao bound from the rows up to each cutoff.
+
+    Parameters
+    ----------
+    cutoffs
+        Times, or a dict from labels to times. Each keeps the rows with time ≤ it.
+    truth
+        Every parameter's true value. The bound is taken there, and otherwise at each MLE.
+    names
+        The parameters, elements and named quantities to tabulate; by default, all those reported.
+    known
+        Parameters to treat as known in a second Cramér–Rao bound. The fits still estimate them.
+    posterior
+        A sampler, or False for none. True is ``MCMC(ess=1000)`` if every parameter has a prior;
+        if not, the summary says that the posterior is skipped.
+    start, constants
+        As for `fit_model`, at every cutoff.
+    n_jobs
+        The number of processes. One is usually quickest, since NUTS runs its chains on threads.
+    """
+    schedule = Schedule.read(dm, cutoffs)
+    check_fraction("level", level)
+    known = (known,) if isinstance(known, str) else tuple(known)
+    for name in known:
+        dm.model.fixed_effects.locate(name, "for `known`")
+    dm.model.fixed_effects.flatten(start, "start")
+    until(dm, min(schedule))
+    true = None if truth is None else Truth(dm, truth, constants)
+    sampler, notes = _sampler(dm, posterior, constants)
+    results = run(
+        _Analysis(dm, flat_names(dm, names), true, known, sampler, level, start, constants),
+        list(schedule),
+        "Fitting each cutoff",
+        random_seed=posteriors.root_seed(sampler, random_seed),
+        n_jobs=n_jobs,
+        progressbar=progressbar,
+    )
+    tables, maxima, sampled = {}, {}, {}
+    for cutoff, result in zip(schedule, results, strict=True):
+        tables[cutoff], maxima[cutoff], draws = result.unwrap(schedule.place(cutoff))
+        if draws is not None:
+            sampled[cutoff] = draws
+    table = schedule.stack(tables.items())
+    return CutoffStudy(dm, schedule, table, maxima, sampled, true, known, level, tuple(notes))

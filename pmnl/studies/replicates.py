@@ -1,0 +1,180 @@
+"""How profile intervals behave over many simulated data sets."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.display import Summarised, Summary
+from pmnl.errors import ConvergenceWarning, check_count, check_fraction
+from pmnl.estimators.base import Values
+from pmnl.estimators.mle import MLE
+from pmnl.fit.fit import fit_model
+from pmnl.likelihood.data_model import DataModel
+from pmnl.studies.cutoffs import Names, flat_names
+from pmnl.studies.runner import Result, attempt, run
+from pmnl.studies.schedule import Cutoffs, Schedule, until
+from pmnl.studies.truth import Truth
+
+_COLUMNS = ["estimate", "lower", "upper", "lower_status", "upper_status"]
+_FAILED = (np.nan, np.nan, np.nan, "failed", "failed")
+_SHARES = {"finite": "finite MLE", "closes": "closes", "covers": "covers"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReplicateStudy(Summarised):
+    """What `replicate_study` returns.
+
+    Attributes
+    ----------
+    table
+        A row for each `cutoff` and `name`. Of the `replicates`, some may have `failed`. Among the
+        rest, `finite` is the share with a finite MLE, `closes` the share whose interval has both
+        ends closed, and `covers` the share whose interval holds the truth. Each share p has a
+        Monte Carlo error √(p(1 − p)/n), in a column ending ``_se``.
+    intervals
+        Every replicate's estimates and intervals, with the `problem` if it failed, and the `seed`
+        with which `DataModel.simulate` gives its data again.
+    """
+
+    table: pd.DataFrame
+    intervals: pd.DataFrame
+    level: float
+
+    @property
+    def converged(self) -> bool:
+        return not self.table["failed"].any()
+
+    def summary(self) -> Summary:
+        tables = {}
+        for name, rows in self.table.groupby("name", sort=False):
+            rows = rows.set_index("label").rename_axis("cutoff")
+            shown = rows[["failed"]].copy()
+            for column, heading in _SHARES.items():
+                pairs = zip(rows[column], rows[f"{column}_se"], strict=True)
+                shown[heading] = [f"{share:.1%} ± {100 * se:.1f}" for share, se in pairs]
+            tables[f"{100 * self.level:g}% profile intervals for {name}"] = shown
+        fits = self.intervals[self.intervals["problem"] != ""]
+        problems = Counter(fits.drop_duplicates(["replicate", "cutoff"])["problem"])
+        verdict = [f"{count:,} FAILED: {problem}" for problem, count in problems.most_common(5)]
+        return Summary(
+            f"Replicate study of {self.table['replicates'].iloc[0]:,} simulated data sets",
+            tuple(verdict or ["No replicate failed."]),
+            tables=tables,
+            notes=("Shares are of those that did not fail, ± one Monte Carlo standard error.",),
+        )
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    """Simulate one data set, and profile it at each cutoff."""
+
+    truth: Truth
+    schedule: Schedule
+    names: list[str]
+    level: float
+    start: Values
+    constants: Values
+
+    def __call__(self, number: int, seed: int) -> tuple[int, list[Result]]:
+        dm = self.truth.dm
+        data = dm.with_data(dm.simulate(self.truth.params, seed))
+        return seed, [attempt(self._intervals, data, cutoff) for cutoff in self.schedule]
+
+    def _intervals(self, data: DataModel, cutoff: float) -> list | None:
+        fit = fit_model(until(data, cutoff), MLE(), self.start, self.constants)
+        if not fit.converged:
+            return None
+        return fit.conf_int(self.names, self.level)[_COLUMNS].to_numpy().tolist()
+
+
+def _rows(result: Result, names: list[str]) -> list[tuple]:
+    """A row for each name, whether or not the fit gave one."""
+    said = result.error or next(iter(result.warned), "A profile's end could not be found.")
+    return [
+        (name, *row, str(said) if "failed" in row[3:] else "")
+        for name, row in zip(names, result.value or [_FAILED] * len(names), strict=True)
+    ]
+
+
+def _tally(rows: pd.DataFrame, truth: pd.Series) -> pd.DataFrame:
+    good = rows[rows["problem"] == ""]
+    true = good["name"].map(truth)
+    events = {
+        "finite": np.isfinite(good["estimate"]),
+        "closes": (good["lower_status"] == "closed") & (good["upper_status"] == "closed"),
+        "covers": (good["lower"] <= true) & (true <= good["upper"]),
+    }
+    table = pd.DataFrame({"truth": truth, "replicates": rows["replicate"].nunique()})
+    count = good["name"].value_counts().reindex(truth.index, fill_value=0)
+    table["failed"] = table["replicates"] - count
+    for column, event in events.items():
+        table[column] = share = event.groupby(good["name"]).mean().reindex(truth.index)
+        table[f"{column}_se"] = np.sqrt(share * (1 - share) / count)
+    return table
+
+
+def replicate_study(
+    dm: DataModel,
+    cutoffs: Cutoffs,
+    truth: Mapping[str, Any],
+    replicates: int = 1000,
+    *,
+    names: Names = None,
+    level: float = 0.95,
+    start: Values = None,
+    constants: Values = None,
+    random_seed: Any = None,
+    n_jobs: int | None = None,
+    progressbar: bool = True,
+) -> ReplicateStudy:
+    """Simulate at `truth`, refit at each cutoff, and count the intervals that close and cover.
+
+    An open interval covers easily, so read the two shares together. Fits that fail are counted
+    and warned of; if there are many, the shares describe only the easier data sets.
+
+    Parameters
+    ----------
+    dm
+        The design: its rows with an outcome or, if every outcome is missing, all of its rows.
+    n_jobs
+        The number of processes. By default every core is used if the job proves long.
+
+    The other arguments are those of `cutoff_study`.
+    """
+    schedule = Schedule.read(dm, cutoffs)
+    check_count("replicates", replicates)
+    check_fraction("level", level)
+    dm.model.fixed_effects.flatten(start, "start")
+    true, flat = Truth(dm, truth, constants), flat_names(dm, names)
+    until(dm.with_data(dm.simulate(true.params, 0)), min(schedule))
+    results = run(
+        _Replicate(true, schedule, flat, level, start, constants),
+        range(replicates),
+        "Fitting replicates",
+        random_seed=random_seed,
+        n_jobs=n_jobs,
+        progressbar=progressbar,
+    )
+    records = []
+    for number, result in enumerate(results):
+        seed, fits = result.value or (None, [result] * len(schedule.labels))
+        for (cutoff, label), fit in zip(schedule.labels.items(), fits, strict=True):
+            records += [(number, cutoff, label, *row, seed) for row in _rows(fit, flat)]
+    columns = ["replicate", "cutoff", "label", "name", *_COLUMNS, "problem", "seed"]
+    intervals = pd.DataFrame(records, columns=columns, dtype=object)
+    intervals = intervals.astype({"seed": "UInt64"}).infer_objects()
+    values = true.of(flat)
+    table = schedule.stack((t, _tally(rows, values)) for t, rows in intervals.groupby("cutoff"))
+    if len(failed := intervals[intervals["problem"] != ""]):
+        warnings.warn(
+            f"{failed['replicate'].nunique():,} of {replicates:,} replicates failed at one cutoff "
+            f"or more. The first: {failed['problem'].iloc[0]}",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return ReplicateStudy(table, intervals, level)
