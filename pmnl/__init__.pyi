@@ -3,6 +3,10 @@ from .analysis.information import CramerRao as CramerRao
 from .analysis.information import cramer_rao as cramer_rao
 from .analysis.profile import Profile as Profile
 from .display import Summary as Summary
+from .distributions.markov import ContinuousTimeDiscreteStatesHMM as ContinuousTimeDiscreteStatesHMM
+from .distributions.markov import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
+from .distributions.markov import DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM
+from .distributions.markov import DiscreteTimeMarkovChain as DiscreteTimeMarkovChain
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import InputError as InputError
@@ -42,7 +46,3 @@ from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
 from .studies.prior_bounds import prior_bound_study as prior_bound_study
 from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
-from .distributions.markov import ContinuousTimeDiscreteStatesHMM as ContinuousTimeDiscreteStatesHMM
-from .distributions.markov import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
-from .distributions.markov import DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM
-from .distributions.markov import DiscreteTimeMarkovChain as DiscreteTimeMarkovChain

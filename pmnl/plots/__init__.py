@@ -1,0 +1,1 @@
+"""Figures from results. Nothing here computes a statistic."""

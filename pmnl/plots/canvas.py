@@ -1,0 +1,126 @@
+"""The look that all figures share: panels, colours, plain text and legends."""
+
+import math
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+from pmnl.errors import InputError, check_count
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+INK, FAINT = "#222222", "#9A9A9A"
+TRUTH: dict[str, Any] = {"color": INK, "linestyle": (0, (4, 2.5)), "linewidth": 1.0}
+# Names and labels are the user's, so a dollar sign in one is not mathematics.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+USUAL_PANELS, MOST_PANELS = 24, 144
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)))
+_LOG_RATIO = 30.0
+
+
+class Canvas(Figure):
+    """A figure that pyplot does not hold, and that a notebook can show without pyplot's help."""
+
+    def _repr_png_(self) -> bytes:
+        image = BytesIO()
+        self.savefig(image, format="png", dpi=self.dpi)
+        return image.getvalue()
+
+
+def panels(
+    count: int, ncols: int | None, size: tuple[float, float] = (3.2, 2.6)
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels, each about `size` inches, filled row by row."""
+    if not 0 < count <= MOST_PANELS:
+        raise InputError(f"A figure holds 1 to {MOST_PANELS} panels, not {count:,}.")
+    if ncols is None:
+        ncols = count if count <= 3 else min(6, math.ceil(math.sqrt(count)))
+    check_count("ncols", ncols)
+    ncols = min(ncols, count)
+    nrows = math.ceil(count / ncols)
+    stretch = 1.5 if count == 1 and size[0] < 4 else 1.0
+    inches = (stretch * size[0] * ncols + 0.4, stretch * size[1] * nrows + 0.5)
+    figure = Canvas(inches, dpi=100, layout="constrained", facecolor="white")
+    grid = figure.add_gridspec(nrows, ncols)
+    axes = [figure.add_subplot(grid[divmod(k, ncols)]) for k in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[["left", "bottom"]].set_color(FAINT)
+        ax.tick_params(which="both", color=FAINT, labelsize=9)
+    return figure, axes
+
+
+def line_style(position: int) -> dict[str, Any]:
+    """A colour and dash for each of several overlaid fits, so that none hides another."""
+    return {
+        "color": COLOURS[position % len(COLOURS)],
+        "linestyle": _DASHES[position % len(_DASHES)],
+        "linewidth": 1.7,
+    }
+
+
+def label(ax: Axes, title: Any = None, x: Any = None, y: Any = None) -> None:
+    if title is not None:
+        ax.set_title(str(title), fontsize=10.5, **PLAIN)
+    if x is not None:
+        ax.set_xlabel(str(x), fontsize=10, **PLAIN)
+    if y is not None:
+        ax.set_ylabel(str(y), fontsize=10, **PLAIN)
+
+
+def footnote(figure: Figure, text: str) -> None:
+    figure.supxlabel(text, fontsize=9, color="#555555", **PLAIN)
+
+
+def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
+    """One legend above the panels, in as few rows as fit."""
+    if not entries:
+        return
+    each = 0.6 + 0.075 * np.mean([len(text) for text in entries])
+    rows = math.ceil(len(entries) / max(1, int(figure.get_figwidth() / each)))
+    # Matplotlib would drop a label that begins with an underscore, so the text goes in afterwards.
+    box = figure.legend(
+        list(entries.values()),
+        ["x"] * len(entries),
+        loc="outside upper center",
+        ncols=math.ceil(len(entries) / rows),
+        frameon=False,
+        fontsize=9,
+        columnspacing=1.4,
+    )
+    for text, content in zip(box.get_texts(), entries, strict=True):
+        text.set(text=content, **PLAIN)
+
+
+def spans_decades(values: Any) -> bool:
+    """Whether the finite values are positive and too far apart for a linear axis."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    return bool(len(values) and values.min() > 0 and values.max() > _LOG_RATIO * values.min())
+
+
+def use_log(axis: Axis) -> None:
+    """Make an axis logarithmic, with ordinary numbers on it."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+
+
+def padded(values: Any, log: bool, margin: float = 0.06) -> tuple[float, float]:
+    """Axis limits a little outside the values that the scale can show."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values) & ((values > 0) | (not log))]
+    values = np.log(values) if log else values
+    low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
+    room = margin * (high - low) or 0.5 * abs(low) or 1.0
+    return (np.exp(low - room), np.exp(high + room)) if log else (low - room, high + room)
+
+
+def bin_edges(limits: tuple[float, float], log: bool, bins: int) -> np.ndarray:
+    return (np.geomspace if log else np.linspace)(*limits, bins + 1)

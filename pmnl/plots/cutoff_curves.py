@@ -1,0 +1,97 @@
+"""The forecast that each cutoff of a study would have made."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from pmnl.errors import InputError
+from pmnl.fit.fit import Fit
+from pmnl.plots import canvas
+from pmnl.plots.cutoff_axes import check_study, choose_cutoffs, cutoff_label
+from pmnl.plots.series import Series, choose_individuals, individual_title
+from pmnl.studies.cutoff_result import CutoffStudy
+
+_BANDS = {0.95: "#CCE3F0", 0.5: "#80B8D8"}
+
+
+def _draw_bands(ax: Axes, fit: Fit, frame: pd.DataFrame, at: np.ndarray, name: str) -> dict:
+    for probability, colour in _BANDS.items():
+        band = fit.predict(frame, outcome=name, probability=probability)
+        ends = band["lower"].to_numpy(), band["upper"].to_numpy()
+        ax.fill_between(at, *ends, color=colour, linewidth=0, zorder=0, gid=f"{probability:.0%}")
+    return {f"{p:.0%} posterior": Patch(color=_BANDS[p]) for p in sorted(_BANDS)}
+
+
+def plot_cutoff_curves(
+    study: CutoffStudy,
+    cutoffs: Any = None,
+    *,
+    outcome: str | None = None,
+    individual: Any = None,
+    log_y: bool | None = None,
+    ncols: int | None = None,
+) -> Figure:
+    """Draw each cutoff's maximum-likelihood curve and its 50% and 95% posterior bands.
+
+    The curves run across all the data. Later observations, which the fit has not seen, are grey.
+
+    Parameters
+    ----------
+    cutoffs
+        Times or labels; by default the first, middle and last.
+    individual
+        Whose data and covariates to use; by default the first individual's.
+    log_y
+        By default, the axis is logarithmic if the data are positive and span decades.
+    """
+    check_study(study)
+    chosen, series = choose_cutoffs(study, cutoffs), Series(study.dm, outcome)
+    who = choose_individuals([study.dm], None if individual is None else [individual])[0]
+    if not len(rows := series.rows_of(who)):
+        raise InputError(f"{individual_title(study.dm, who)} has no rows of {series.name!r}.")
+    frame, at, _ = series.design(rows)
+    true = None if study.truth is None else study.truth.predict(frame, series.name)
+    last = study.fits[study.cutoffs[-1]].predict(frame, outcome=series.name)["estimate"]
+    values = series.values[rows]
+    scale = [*values, *(last if true is None else true)]
+    log = (
+        canvas.spans_decades(values if np.isfinite(values).any() else scale)
+        if log_y is None
+        else log_y
+    )
+    figure, axes = canvas.panels(len(chosen), ncols, (3.3, 3.1))
+    entries: dict[str, Any] = {}
+    for ax, cutoff in zip(axes, chosen, strict=True):
+        seen = series.positions[rows] <= cutoff
+        curve = study.fits[cutoff].predict(frame, outcome=series.name)["estimate"].to_numpy()
+        (entries["maximum likelihood"],) = ax.plot(
+            at, curve, color=canvas.COLOURS[1], linewidth=1.7, zorder=5, gid="curve"
+        )
+        if study.posteriors:
+            entries |= _draw_bands(ax, study.posteriors[cutoff], frame, at, series.name)
+        if true is not None:
+            (entries["truth"],) = ax.plot(at, true, zorder=6, gid="truth", **canvas.TRUTH)
+        size = 3.2 if len(rows) > 40 else 4.5
+        entries |= series.draw(ax, rows[seen], canvas.INK, size)
+        if later := series.draw(ax, rows[~seen], canvas.FAINT, 0.8 * size):
+            entries["not yet seen"] = next(iter(later.values()))
+        if len(observed := rows[seen & np.isfinite(values)]):
+            entries["last observation"] = ax.axvline(
+                series.positions[observed[-1]], color="#666666", linewidth=0.8, gid="last"
+            )
+        title = [f"Data up to {cutoff_label(study, cutoff)}", individual_title(study.dm, who)]
+        leftmost = ax.get_subplotspec().is_first_col()  # type: ignore[union-attr]
+        name = series.name if leftmost else None
+        canvas.label(ax, ", ".join(filter(None, title)), series.x_label, name)
+        if log:
+            canvas.use_log(ax.yaxis)
+        # Early forecasts may leave by the top; fitting them in would flatten everything else.
+        ax.set_ylim(canvas.padded(scale, log, 0.04)[0], canvas.padded(scale, log, 0.3)[1])
+        ax.margins(x=0.01)
+        ax.tick_params(labelleft=leftmost)
+    canvas.legend(figure, entries)
+    return figure

@@ -1,0 +1,127 @@
+"""Fitted curves over the data, a panel for each individual."""
+
+from collections.abc import Hashable, Iterable
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pmnl.errors import check_choice, check_fraction
+from pmnl.fit.compare import Fits, labelled
+from pmnl.plots import canvas
+from pmnl.plots.series import Series, choose_individuals, choose_outcomes, individual_title
+
+_BANDS = {"curve": "the curve", "observation": "a new observation"}
+
+
+def _draw_prediction(
+    ax: Axes, at: np.ndarray, band: pd.DataFrame, joined: bool, banded: bool, style: dict[str, Any]
+) -> Any:
+    colour = style["color"]
+    if not joined:
+        if banded:
+            ax.vlines(at, band["lower"], band["upper"], color=colour, alpha=0.4, gid="band")
+        marks: dict[str, Any] = {
+            "marker": "_",
+            "markersize": 8,
+            "markeredgewidth": 1.7,
+            "linestyle": "none",
+        }
+        return ax.plot(at, band["estimate"].to_numpy(), color=colour, gid="curve", **marks)[0]
+    if banded:
+        ends = band["lower"].to_numpy(), band["upper"].to_numpy()
+        ax.fill_between(at, *ends, color=colour, alpha=0.15, linewidth=0, gid="band")
+    return ax.plot(at, band["estimate"].to_numpy(), gid="curve", **style)[0]
+
+
+def _share(axes: list[Axes], each: int, shared_x: bool, shared_y: bool) -> None:
+    """Tie the panels' axes together. Each outcome has `each` panels, and its own units."""
+    for k, ax in enumerate(axes):
+        if shared_x and k:
+            ax.sharex(axes[0])
+        if shared_y and k % each:
+            ax.sharey(axes[k - k % each])
+
+
+def plot_fits(
+    fits: Fits,
+    *,
+    outcome: str | Iterable[str] | None = None,
+    individuals: Any = None,
+    ncols: int | None = None,
+    interval: str | None = "curve",
+    probability: float = 0.95,
+    x: Hashable | None = None,
+    shared_x: bool = True,
+    shared_y: bool = True,
+    log_y: bool = False,
+) -> Figure:
+    """Draw fitted means and their bands over the data, with a panel for each individual.
+
+    A curve is smooth where nothing but `x` varies within an individual. Otherwise the fit is shown
+    at the data's own rows. Censored values are hollow triangles that point towards the truth.
+
+    Parameters
+    ----------
+    fits
+        A fit, or a list or dict of fits to overlay.
+    outcome
+        Outcomes or named quantities; by default, every outcome. A quantity is drawn with no data.
+    individuals
+        Labels from the `primary_id` column. By default, the first that fill 24 panels.
+    interval, probability
+        The band, as in `Fit.predict`; None for no band.
+    x
+        The column along the horizontal axis: by default the time, or else the only numeric
+        covariate, or else the rows in order.
+    """
+    check_choice("interval", interval, [*_BANDS, None])
+    check_fraction("probability", probability)
+    fits = labelled(fits)
+    dms = [fit.dm for fit in fits.values()]
+    outcomes, known = choose_outcomes(dms[0], outcome), choose_individuals(dms, individuals)
+    most = max(1, canvas.USUAL_PANELS // max(1, len(outcomes)))
+    shown = known[:most] if individuals is None else known
+    if ncols is None and len(outcomes) > 1 and 1 < len(shown) <= 6:
+        ncols = len(shown)
+    figure, axes = canvas.panels(len(outcomes) * len(shown), ncols)
+    _share(axes, len(shown), shared_x, shared_y)
+    first = {name: Series(dms[0], name, x) for name in outcomes}
+    same_data = len({dm.fingerprint for dm in dms}) == 1
+    curves: dict[str, Any] = {}
+    marks: dict[str, Any] = {}
+    for k, (title, fit) in enumerate(fits.items()):
+        style = canvas.line_style(k)
+        title = title if fit.converged else f"{title} (not converged)"
+        each = {name: Series(fit.dm, name, first[name].x) for name in outcomes} if k else first
+        for ax, (name, individual) in zip(axes, product(outcomes, shown), strict=True):
+            series = each[name]
+            if not len(rows := series.rows_of(individual)):
+                continue
+            frame, at, joined = series.design(rows)
+            band = fit.predict(frame, interval or "curve", outcome=name, probability=probability)
+            curves[title] = _draw_prediction(ax, at, band, joined, interval is not None, style)
+            if k == 0 or not same_data:
+                colour = canvas.INK if same_data else style["color"]
+                marks = series.draw(ax, rows, colour) | marks
+    width = axes[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for k, (ax, (name, individual)) in enumerate(zip(axes, product(outcomes, shown), strict=True)):
+        lowest, leftmost = k + width >= len(axes), k % width == 0 or k % len(shown) == 0
+        x_label = first[name].x_label if lowest else None
+        canvas.label(ax, individual_title(dms[0], individual), x_label, name if leftmost else None)
+        if log_y:
+            canvas.use_log(ax.yaxis)
+        if first[name].x is None:
+            ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        ax.tick_params(labelbottom=lowest or not shared_x, labelleft=leftmost or not shared_y)
+    canvas.legend(figure, curves | {k: mark for k, mark in marks.items() if k not in curves})
+    notes = [f"Bands: {100 * probability:g}% for {_BANDS[interval]}."] if interval else []
+    if len(shown) < len(known):
+        notes.append(f"The first {len(shown)} of {len(known):,} individuals.")
+    if notes:
+        canvas.footnote(figure, " ".join(notes))
+    return figure

@@ -1,0 +1,126 @@
+"""Which rows of the data a panel shows, and where to evaluate its curve."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from pmnl.analysis.prediction import resolve
+from pmnl.errors import InputError, unknown
+from pmnl.likelihood.data_model import DataModel
+from pmnl.models.outcome import LEFT, RIGHT
+
+_GRID = 160
+_MARKS = {0: ("observed", "o"), LEFT: ("at or below", "v"), RIGHT: ("at or above", "^")}
+
+
+def as_list(chosen: Any) -> list:
+    many = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+    return list(chosen) if many else [chosen]
+
+
+def choose_outcomes(dm: DataModel, outcome: Any) -> list[str]:
+    """The names asked for, or else every outcome's columns."""
+    if outcome is not None:
+        return [resolve(dm, name).name for name in as_list(outcome)]
+    return [str(column) for found in dm.model.outcomes.values() for column in found.columns]
+
+
+def choose_individuals(dms: Iterable[DataModel], individuals: Any) -> list:
+    """The labels asked for, each of which must be in some of the data; or else every label."""
+    known = dict.fromkeys(label for dm in dms for label in dm.individuals)
+    if individuals is None:
+        return list(known)
+    if list(known) == [None]:
+        raise InputError("These data have no individuals. Give the DataModel `primary_id=`.")
+    for label in (chosen := as_list(individuals)):
+        if not isinstance(label, Hashable) or label not in known:
+            raise InputError(unknown("individual", label, known))
+    return chosen
+
+
+def individual_title(dm: DataModel, individual: Any) -> str:
+    return "" if dm.primary_id is None else f"{dm.primary_id} {individual}"
+
+
+class Series:
+    """One outcome or named quantity of a `DataModel`, against one column.
+
+    That column is `x`, or the time, or the only covariate that is a number; or else there is none,
+    and rows stand in the order of the data. Rows are positions in the data.
+    """
+
+    def __init__(self, dm: DataModel, outcome: str | None, x: Hashable | None = None):
+        what, table = resolve(dm, outcome), dm.table
+        self.dm, self.name, self.covariates = dm, what.name, what.covariates(dm)
+        self.is_outcome = what.outcome is not None
+        self.discrete = bool(what.outcome and what.outcome.discrete)
+        self._factors = {feature.column for feature in dm.features if feature.levels is not None}
+        numeric = [column for column in self.covariates if column not in self._factors]
+        self.x = dm.time_col if x is None else x
+        if self.x is None and len(numeric) == 1:
+            self.x = numeric[0]
+        self.x_label = "row" if self.x is None else self.x
+        self.positions = np.arange(table.rows) if self.x is None else table.numbers(self.x)
+        self.values, self.censoring = np.full(table.rows, np.nan), np.zeros(table.rows, int)
+        rows = np.flatnonzero(~dm.layout.events(table))
+        if what.outcome is not None:
+            found = dm.observations[what.outcome.name]
+            rows = found.planned
+            self.values[found.rows] = found.values[what.column]
+            self.censoring[found.rows] = found.censoring
+        for column in self.covariates:
+            rows = rows[~table.is_empty(column)[rows]]
+        rows = rows[np.isfinite(self.positions[rows])]
+        self.rows = rows[np.argsort(self.positions[rows], kind="stable")]
+
+    def rows_of(self, individual: Any) -> np.ndarray:
+        """An individual's rows that can be predicted, from left to right."""
+        codes, labels = self.dm.table.individuals
+        if individual not in labels:
+            return self.rows[:0]
+        return self.rows[codes[self.rows] == labels.index(individual)]
+
+    def design(self, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, bool]:
+        """The frame to predict for `rows`, its positions, and whether a line may join them.
+
+        It is a dense grid if nothing but `x` varies, since values between rows are otherwise
+        unknown.
+        """
+        frame, at = self.dm.table.frame, self.positions[rows]
+        others = frame.iloc[rows][[column for column in self.covariates if column != self.x]]
+        if self.x is None or self.x in self._factors or (others.nunique() > 1).any():
+            in_time = self.x is not None and self.x == self.dm.time_col
+            return frame.iloc[rows], at, in_time and len(at) > 1 and bool((np.diff(at) > 0).all())
+        ends = at[[0, -1]] if at[0] < at[-1] else self.positions[self.rows[[0, -1]]]
+        if ends[0] == ends[1]:
+            return frame.iloc[rows[:1]], at[:1], False
+        grid = np.linspace(ends[0], ends[1], _GRID)
+        if len(at) <= _GRID:  # early times often crowd together where a curve changes fastest
+            grid = np.union1d(grid, at)
+        dense = frame.iloc[np.repeat(rows[0], len(grid))].copy()
+        dense[self.x] = grid
+        return dense, grid, True
+
+    def draw(self, ax: Axes, rows: np.ndarray, colour: str, size: float = 4.0) -> dict[str, Any]:
+        """Mark the observations among `rows`. Gives the marks by their meaning, for a legend."""
+        marks = {}
+        for censoring, (meaning, marker) in _MARKS.items():
+            shown = rows[(self.censoring[rows] == censoring) & np.isfinite(self.values[rows])]
+            if len(shown):
+                (marks[meaning],) = ax.plot(
+                    self.positions[shown],
+                    self.values[shown],
+                    linestyle="none",
+                    marker=marker,
+                    markersize=(size if len(shown) < 300 else 1.5) * (1.4 if censoring else 1),
+                    markerfacecolor="white" if censoring else colour,
+                    markeredgecolor=colour,
+                    markeredgewidth=0.9 if censoring else 0,
+                    zorder=4 if len(shown) < 300 else 0.5,  # a cloud would hide the curve
+                    rasterized=len(shown) > 5000,
+                    gid=meaning,
+                )
+        return marks
