@@ -1,0 +1,5 @@
+"""The ``pmnl`` command."""
+
+from pmnl.cli.command import main
+
+__all__ = ["main"]
