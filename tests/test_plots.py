@@ -110,6 +110,19 @@ def test_long_and_wide_formats_draw_the_same():
         assert [ax.get_ylabel() for ax in nl.plot_fits(fit, outcome="z").axes] == ["z"]
 
 
+def test_a_markov_outcome_follows_its_own_rows_and_forecasts_without_later_ones():
+    @nl.model
+    def switching(means=nl.RealVector([-5.0, 5.0])):
+        emissions = [pm.Normal.dist(means[k], 1.0) for k in range(2)]
+        return {"y": nl.DiscreteTimeDiscreteStatesHMM(np.full((2, 2), 0.5), emissions, [0.5, 0.5])}
+
+    frame = pd.DataFrame({"t": range(6), "y": [-7.0, 9, -9, 11, -8, 10]})
+    fit = mle(switching, frame, time_col="t")
+    np.testing.assert_allclose(points(nl.plot_fits(fit).axes[0], "curve")[1], [-8, 10] * 3)
+    (ax,) = nl.plot_cutoff_curves(nl.cutoff_study(fit.dm, 3)).axes
+    np.testing.assert_allclose(points(ax, "curve")[1], [-8, 10, -8, 10, 1, 1])
+
+
 def test_many_individuals_are_capped_and_the_figure_says_so():
     frame = pd.concat([LINE.assign(id=k) for k in range(200)])
     fit = mle(slope, frame, primary_id="id", time_col="t")

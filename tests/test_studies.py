@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from cases import orange
 from scipy import stats
 
 import pmnl as nl
@@ -147,9 +148,11 @@ def test_replicates_are_the_same_on_one_worker_and_two():
 
 
 def test_a_seed_fixes_the_draws_on_one_worker_and_two():
+    dm = orange()
     for _ in range(300):  # enough work for this process to compile what a new worker has not
-        nl.fit_model(DM, nl.MLE()).conf_int()
-    one, two = (nl.cutoff_study(DM, [4, 11], random_seed=5, n_jobs=n) for n in (1, 2))
+        nl.fit_model(dm, nl.MLE()).conf_int()
+    options = {"posterior": nl.MCMC(random_seed=5), "names": "sigma"}
+    one, two = (nl.cutoff_study(dm, [1400, 1600], n_jobs=n, **options) for n in (1, 2))
     for cutoff in one.cutoffs:
         pd.testing.assert_frame_equal(one.draws(cutoff), two.draws(cutoff), check_exact=True)
 

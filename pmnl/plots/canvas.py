@@ -105,11 +105,21 @@ def spans_decades(values: Any) -> bool:
     return bool(len(values) and values.min() > 0 and values.max() > _LOG_RATIO * values.min())
 
 
+class _MinorLabels(ticker.Formatter):
+    """Labels between the powers of ten, where an axis is too short to have several of those."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        assert self.axis is not None
+        decades = np.ptp(np.log10(self.axis.get_view_interval()))
+        wanted = decades < 0.6 or (decades < 2 and f"{x:e}"[0] in "25")
+        return f"{x:g}" if wanted else ""
+
+
 def use_log(axis: Axis) -> None:
     """Make an axis logarithmic, with ordinary numbers on it."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    axis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+    axis.set_minor_formatter(_MinorLabels())
 
 
 def padded(values: Any, log: bool, margin: float = 0.06) -> tuple[float, float]:

@@ -26,6 +26,15 @@ def _draw_bands(ax: Axes, fit: Fit, frame: pd.DataFrame, at: np.ndarray, name: s
     return {f"{p:.0%} posterior": Patch(color=_BANDS[p]) for p in sorted(_BANDS)}
 
 
+def _unseen(study: CutoffStudy, frame: pd.DataFrame, later: np.ndarray) -> pd.DataFrame:
+    """Blank the `later` outcomes, on which a Markov model's forecast would otherwise lean."""
+    frame, dm = frame.copy(), study.dm
+    outcomes = {column for found in dm.observations.values() for column in found.columns}
+    for column in outcomes - {feature.column for feature in dm.features}:
+        frame[column] = frame[column].mask(later)
+    return frame
+
+
 def plot_cutoff_curves(
     study: CutoffStudy,
     cutoffs: Any = None,
@@ -44,7 +53,8 @@ def plot_cutoff_curves(
     cutoffs
         Times or labels; by default the first, middle and last.
     individual
-        Whose data and covariates to use; by default the first individual's.
+        Whose data and covariates to use; by default everyone's if they share one curve, and
+        otherwise the first individual's.
     log_y
         By default, the axis is logarithmic if the data are positive and span decades.
     """
@@ -53,11 +63,13 @@ def plot_cutoff_curves(
     who = choose_individuals([study.dm], None if individual is None else [individual])[0]
     if not len(rows := series.rows_of(who)):
         raise InputError(f"{individual_title(study.dm, who)} has no rows of {series.name!r}.")
-    frame, at, _ = series.design(rows)
-    true = None if study.truth is None else study.truth.predict(frame, series.name)
-    last = study.fits[study.cutoffs[-1]].predict(frame, outcome=series.name)["estimate"]
+    whose = individual_title(study.dm, who)
+    if individual is None and series.is_smooth(series.rows):
+        rows, whose = series.rows, ""
+    whole, at, _ = series.design(rows)
+    last = study.fits[study.cutoffs[-1]].predict(whole, outcome=series.name)["estimate"]
     values = series.values[rows]
-    scale = [*values, *(last if true is None else true)]
+    scale = [*values, *(last if study.truth is None else study.truth.predict(whole, series.name))]
     log = (
         canvas.spans_decades(values if np.isfinite(values).any() else scale)
         if log_y is None
@@ -66,14 +78,15 @@ def plot_cutoff_curves(
     figure, axes = canvas.panels(len(chosen), ncols, (3.3, 3.1))
     entries: dict[str, Any] = {}
     for ax, cutoff in zip(axes, chosen, strict=True):
-        seen = series.positions[rows] <= cutoff
+        seen, frame = series.positions[rows] <= cutoff, _unseen(study, whole, at > cutoff)
         curve = study.fits[cutoff].predict(frame, outcome=series.name)["estimate"].to_numpy()
         (entries["maximum likelihood"],) = ax.plot(
             at, curve, color=canvas.COLOURS[1], linewidth=1.7, zorder=5, gid="curve"
         )
         if study.posteriors:
             entries |= _draw_bands(ax, study.posteriors[cutoff], frame, at, series.name)
-        if true is not None:
+        if study.truth is not None:
+            true = study.truth.predict(frame, series.name)
             (entries["truth"],) = ax.plot(at, true, zorder=6, gid="truth", **canvas.TRUTH)
         size = 3.2 if len(rows) > 40 else 4.5
         entries |= series.draw(ax, rows[seen], canvas.INK, size)
@@ -83,15 +96,17 @@ def plot_cutoff_curves(
             entries["last observation"] = ax.axvline(
                 series.positions[observed[-1]], color="#666666", linewidth=0.8, gid="last"
             )
-        title = [f"Data up to {cutoff_label(study, cutoff)}", individual_title(study.dm, who)]
+        title = [f"Data up to {cutoff_label(study, cutoff)}", whose]
         leftmost = ax.get_subplotspec().is_first_col()  # type: ignore[union-attr]
         name = series.name if leftmost else None
         canvas.label(ax, ", ".join(filter(None, title)), series.x_label, name)
         if log:
             canvas.use_log(ax.yaxis)
         # Early forecasts may leave by the top; fitting them in would flatten everything else.
-        ax.set_ylim(canvas.padded(scale, log, 0.04)[0], canvas.padded(scale, log, 0.3)[1])
-        ax.margins(x=0.01)
-        ax.tick_params(labelleft=leftmost)
+        ax.set_ylim(
+            canvas.padded(scale, log, 0.04 if log else 0.1)[0], canvas.padded(scale, log, 0.3)[1]
+        )
+        ax.margins(x=0.025)
+        ax.tick_params(which="both", labelleft=leftmost)
     canvas.legend(figure, entries)
     return figure

@@ -76,7 +76,7 @@ def plot_cutoff_pairs(
             if truth:
                 line(truth[name], gid="truth", **canvas.TRUTH | {"linewidth": 0.8})
         ax.set(xlim=limits[x], ylim=limits[y] if i > j else (0, 1.08))
-        ax.tick_params(labelbottom=i == size - 1, labelleft=j == 0)
+        ax.tick_params(which="both", labelbottom=i == size - 1, labelleft=j == 0)
         canvas.label(ax, x=x if i == size - 1 else None, y=y if j == 0 < i else None)
         if i == j:
             ax.set_yticks([])

@@ -62,8 +62,9 @@ def plot_fits(
 ) -> Figure:
     """Draw fitted means and their bands over the data, with a panel for each individual.
 
-    A curve is smooth where nothing but `x` varies within an individual. Otherwise the fit is shown
-    at the data's own rows. Censored values are hollow triangles that point towards the truth.
+    A curve is smooth where nothing but `x` varies within an individual. Otherwise, and for Markov
+    outcomes, the fit is shown at the data's own rows. Values flagged as censored are hollow
+    triangles that point towards the truth. The figure is not pyplot's: save it with ``savefig``.
 
     Parameters
     ----------
@@ -117,7 +118,9 @@ def plot_fits(
             canvas.use_log(ax.yaxis)
         if first[name].x is None:
             ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-        ax.tick_params(labelbottom=lowest or not shared_x, labelleft=leftmost or not shared_y)
+        ax.tick_params(
+            which="both", labelbottom=lowest or not shared_x, labelleft=leftmost or not shared_y
+        )
     canvas.legend(figure, curves | {k: mark for k, mark in marks.items() if k not in curves})
     notes = [f"Bands: {100 * probability:g}% for {_BANDS[interval]}."] if interval else []
     if len(shown) < len(known):

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import resolve
 from pmnl.errors import InputError, unknown
 from pmnl.likelihood.data_model import DataModel
+from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _GRID = 160
@@ -55,12 +57,13 @@ class Series:
     def __init__(self, dm: DataModel, outcome: str | None, x: Hashable | None = None):
         what, table = resolve(dm, outcome), dm.table
         self.dm, self.name, self.covariates = dm, what.name, what.covariates(dm)
-        self.is_outcome = what.outcome is not None
+        self.is_outcome = what.outcome is not None and what.state is None
+        self._in_sequence = isinstance(what.outcome, ChainOutcome)
         self.discrete = bool(what.outcome and what.outcome.discrete)
         self._factors = {feature.column for feature in dm.features if feature.levels is not None}
         numeric = [column for column in self.covariates if column not in self._factors]
         self.x = dm.time_col if x is None else x
-        if self.x is None and len(numeric) == 1:
+        if self.x is None and len(numeric) == 1 and not self._in_sequence:
             self.x = numeric[0]
         self.x_label = "row" if self.x is None else self.x
         self.positions = np.arange(table.rows) if self.x is None else table.numbers(self.x)
@@ -69,8 +72,9 @@ class Series:
         if what.outcome is not None:
             found = dm.observations[what.outcome.name]
             rows = found.planned
-            self.values[found.rows] = found.values[what.column]
-            self.censoring[found.rows] = found.censoring
+            if self.is_outcome:
+                self.values[found.rows] = as_labels(what.outcome, found.values[what.column])
+                self.censoring[found.rows] = found.censoring
         for column in self.covariates:
             rows = rows[~table.is_empty(column)[rows]]
         rows = rows[np.isfinite(self.positions[rows])]
@@ -83,17 +87,22 @@ class Series:
             return self.rows[:0]
         return self.rows[codes[self.rows] == labels.index(individual)]
 
-    def design(self, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, bool]:
-        """The frame to predict for `rows`, its positions, and whether a line may join them.
+    def is_smooth(self, rows: np.ndarray) -> bool:
+        """Whether the prediction for `rows` is one function of `x`, known between them too."""
+        if self.x is None or self.x in self._factors or self._in_sequence:
+            return False
+        others = [column for column in self.covariates if column != self.x]
+        return not (self.dm.table.frame.iloc[rows][others].nunique() > 1).any()
 
-        It is a dense grid if nothing but `x` varies, since values between rows are otherwise
-        unknown.
-        """
+    def design(self, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, bool]:
+        """The frame to predict for `rows`, its positions, and whether a line may join them."""
         frame, at = self.dm.table.frame, self.positions[rows]
-        others = frame.iloc[rows][[column for column in self.covariates if column != self.x]]
-        if self.x is None or self.x in self._factors or (others.nunique() > 1).any():
-            in_time = self.x is not None and self.x == self.dm.time_col
-            return frame.iloc[rows], at, in_time and len(at) > 1 and bool((np.diff(at) > 0).all())
+        if not self.is_smooth(rows):
+            ordered = self._in_sequence if self.x is None else self.x == self.dm.time_col
+            if self._in_sequence and not ordered:  # a chain is read in the data's own order
+                rows = np.sort(rows)
+                return frame.iloc[rows], self.positions[rows], False
+            return frame.iloc[rows], at, ordered and len(at) > 1 and bool((np.diff(at) > 0).all())
         ends = at[[0, -1]] if at[0] < at[-1] else self.positions[self.rows[[0, -1]]]
         if ends[0] == ends[1]:
             return frame.iloc[rows[:1]], at[:1], False
