@@ -122,7 +122,11 @@ class Walk:
         That is NaN if the search fails.
         """
         inside, outside, step, level = self.start, None, self.first_step, 0
-        for _ in range(_MOST_STEPS):
+        for attempt in range(1, _MOST_STEPS):
+            if attempt % 12 == 0 and outside is not None:
+                # Its other parameters may have been stuck; coming from inside may free them.
+                again = self.go(inside, outside.value, step)
+                inside, outside = (inside, again) if again.rise > height else (again, None)
             if outside is None:
                 if inside.value == self._edge(side):
                     return inside.value, False
