@@ -13,6 +13,9 @@ from pytensor.tensor import TensorVariable
 from pmnl.errors import ModelError
 from pmnl.parameters.priors import check_prior
 
+# Fits hold dense matrices of this order.
+MOST_ELEMENTS = 2000
+
 
 class Transform(PyMCTransform):
     """A map from coordinates of shape `shape` to a parameter's natural value.
@@ -61,6 +64,10 @@ class Parameter(ABC):
         """An allowed value with its constraints met exactly, such as a sum of 1."""
         return value
 
+    def complete(self, value: TensorVariable) -> TensorVariable:
+        """A value in which some elements were replaced, with those that derive from them redone."""
+        return value
+
     @abstractmethod
     def transform(self) -> Transform:
         """The declared scale, on which optimisers work and Wald intervals are built."""
@@ -103,6 +110,13 @@ class Parameter(ABC):
 
     def coordinate_names(self, name: str, labels: Sequence[Sequence[Any]]) -> list[str]:
         return element_names(name, labels)
+
+    def describe_edge(self, name: str, elements: Sequence[str], value: np.ndarray) -> str:
+        """Say where an estimate lies, given that a coordinate of it has run to infinity."""
+        low, high = (np.ravel(end) for end in self.limits(priors=False))
+        reached = np.flatnonzero((low < high) & ((value == low) | (value == high)))
+        places = ", ".join(f"{elements[k]} = {value[k]:g}" for k in reached.tolist())
+        return f"{name} is on the edge of its range" + (f": {places}." if places else ".")
 
     def describe(self) -> dict[str, str]:
         return {}

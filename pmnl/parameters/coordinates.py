@@ -10,7 +10,7 @@ from pmnl.backend.arrays import symbolic
 from pmnl.backend.expressions import PARAMETER, ZERO, Expr, total, variables
 from pmnl.backend.lowering import lower
 from pmnl.backend.program import Program, program
-from pmnl.errors import InputError
+from pmnl.errors import InputError, listing
 
 
 class Coordinates:
@@ -27,6 +27,8 @@ class Coordinates:
         The parameter that each coordinate belongs to.
     elements
         The natural element that each coordinate alone determines, or -1.
+    redundant
+        Which coordinates are weights that only together have a meaning.
     limits
         The range of each natural element.
     """
@@ -47,13 +49,17 @@ class Coordinates:
                     parameter.unconstrained(priors) if unconstrained else parameter.transform()
                 )
                 own = np.ravel(parameter.elements())
-                if held.any() and held.size != (own >= 0).sum():
-                    raise InputError(f"{name!r} can be held constant only as a whole.")
+                if not np.isin(np.flatnonzero(held), own).all():
+                    alone = [fixed.element_names[positions[k]] for k in own if k >= 0]
+                    others = f", or in {listing(alone)}" if alone else ""
+                    raise InputError(f"{name!r} can be held constant only as a whole{others}.")
                 free = ~held[own]
                 z = np.full(free.size, ZERO)
                 z[free] = variables(PARAMETER, int(free.sum()), first=len(self.names))
                 self._pieces[name] = (transform, z.reshape(transform.shape), free)
                 values[~held] = _apply(transform.backward, self._pieces[name][1])[~held]
+                if held.any():
+                    values = _apply(parameter.complete, values.reshape(parameter.value.shape))
                 names = parameter.coordinate_names(name, fixed.labels[name])
                 self.names += [names[k] for k in np.flatnonzero(free)]
                 self.owners += [name] * int(free.sum())
@@ -63,6 +69,7 @@ class Coordinates:
         self.elements = np.array(elements, int)
         ranges = [parameter.limits(priors) for parameter in fixed.parameters.values()]
         self.limits = tuple(np.concatenate([[], *(np.ravel(r[k]) for r in ranges)]) for k in (0, 1))
+        self.redundant = np.array([fixed.parameters[k].redundant for k in self.owners], bool)
         self.clamp = self._gather("clamp")
         self.has_units = self._gather("has_units").astype(bool)
         self._backward = program(self.natural)

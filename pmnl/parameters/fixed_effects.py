@@ -16,11 +16,8 @@ from pmnl.backend.program import program
 from pmnl.display import Summarised, Summary, cell
 from pmnl.errors import InputError, ModelError, unknown
 from pmnl.parameters import priors
-from pmnl.parameters.base import Parameter, as_numbers, element_names
+from pmnl.parameters.base import MOST_ELEMENTS, Parameter, as_numbers, element_names
 from pmnl.parameters.coordinates import Coordinates
-
-# Fits hold dense matrices of this order.
-MOST_ELEMENTS = 2000
 
 Values = Mapping[str, Any]
 

@@ -27,10 +27,11 @@ def family(distribution: TensorVariable) -> str:
         return "derived distribution"
     op = distribution.owner.op
     name = getattr(op, "_print_name", ("Unknown",))[0]
-    return type(op).__name__.removesuffix("RV").strip("_") if name == "Unknown" else name
+    private = name == "Unknown" or name.startswith("_")
+    return type(op).__name__.removesuffix("RV").strip("_") if private else name
 
 
-def _evaluate(variable: Any) -> np.ndarray:
+def evaluate(variable: Any) -> np.ndarray:
     return numbers(lower([as_tensor_variable(variable)], {})[0])
 
 
@@ -40,7 +41,7 @@ def is_flat(prior: TensorVariable) -> bool:
 
 def arguments(prior: TensorVariable) -> list[np.ndarray]:
     """The numbers that PyMC stores as a distribution's parameters."""
-    return [_evaluate(parameter) for parameter in prior.owner.op.dist_params(prior.owner)]
+    return [evaluate(parameter) for parameter in prior.owner.op.dist_params(prior.owner)]
 
 
 def at(prior: Any, where: np.ndarray) -> Any:
@@ -89,8 +90,8 @@ def support(prior: Any) -> tuple[Any, Any]:
     if hasattr(transform, "args_fn"):
         low, high = transform.args_fn(*prior.owner.inputs)
         return (
-            -np.inf if low is None else _evaluate(low),
-            np.inf if high is None else _evaluate(high),
+            -np.inf if low is None else evaluate(low),
+            np.inf if high is None else evaluate(high),
         )
     ranges = {"log": (0, np.inf), "logodds": (0, 1), "circular": (-np.pi, np.pi)}
     if transform.name not in ranges:
@@ -105,6 +106,8 @@ def describe(prior: Any) -> str:
     if prior is None:
         return ""
     op = prior.owner.op
+    if family(prior) == "Wishart":  # shown because PyMC may have rounded it
+        return f"Wishart(nu={arguments(prior)[0]:g})"
     if not isinstance(op, RandomVariable):
         return family(prior)
     values = arguments(prior)

@@ -67,7 +67,9 @@ class Ranged(Transform):
         ).sum()
 
 
-class _Real(Parameter):
+class Real(Parameter):
+    """An array whose elements are free of each other, each with its scale and bounds."""
+
     def __init__(self, value: np.ndarray, scale: Any, lower: Any, upper: Any, *common: Any) -> None:
         def each(given: np.ndarray, what: str) -> np.ndarray:
             if given.shape not in ((), value.shape):
@@ -142,7 +144,7 @@ class _Real(Parameter):
         return {"scale": text(self.scale), "bounds": bounds}
 
 
-class RealNumber(_Real):
+class RealNumber(Real):
     """One real parameter.
 
     Parameters
@@ -179,7 +181,7 @@ class RealNumber(_Real):
         super().__init__(number, scale, lower, upper, prior, calculate_se, name)
 
 
-class RealVector(_Real):
+class RealVector(Real):
     """A vector of real parameters, with the options of `RealNumber`.
 
     `scale`, `lower` and `upper` take one entry or one for each element. The prior is either
