@@ -113,6 +113,7 @@ class ProductKernel(Kernel):
         outputs = (form.gap, *logs, *(x for group in entries for x in group.values()))
         super().__init__(outputs, len(slots))
         self._rows = kernel(outputs, len(slots))
+        self._callback: Any = None
 
         def size(count: int) -> int:
             return 1 + count * (order > 0) + count * (count + 1) // 2 * (order == 2)
@@ -147,7 +148,8 @@ class ProductKernel(Kernel):
 
     def compile(self) -> int:
         if self._call is None:
-            self._callback: Any = None if self.program.compilable else self._row_callback()
+            if not self.program.compilable:
+                self._callback = self._row_callback()
             self._row_address = (
                 self._rows.compile() or ctypes.cast(self._callback, ctypes.c_void_p).value
             )

@@ -14,12 +14,43 @@ from numba.extending import register_jitable
 from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
 
 _MOST_TERMS = 64
+_DRIFT = 1e8  # how far a jet's value may stray from 1 before its scale takes that up
 _LONGEST = 4.0  # the largest rate times time that is summed directly, before any squaring
 
 
 @register_jitable
 def _place(i: int, j: int, q: int) -> int:
-    return 1 + i if j < 0 else 1 + q + j * (j + 1) // 2 + i
+    return 1 + i if j < 0 else 1 + q + (j * (j + 1) >> 1) + i
+
+
+@register_jitable
+def _address(table: Any, e: int, q: int, size: int) -> int:
+    """Where a table's entry lies among the jets of its row."""
+    return table[4 * e + 1] * size + _place(table[4 * e + 2], table[4 * e + 3], q)
+
+
+@register_jitable
+def _add_slopes(
+    old: Any, new: Any, weights: Any, x: Any, table: Any, count: int, k: int, q: int, size: int
+) -> None:
+    """Add to `new` the terms of old @ (matrix * weights) that hold the matrix's derivatives."""
+    for e in range(count if size > 1 else 0):
+        source, target, i, j = table[4 * e], table[4 * e + 1], table[4 * e + 2], table[4 * e + 3]
+        weight = weights[source * k + target]
+        if i < 0 or weight == 0.0 or x[e] == 0.0:
+            continue
+        factor, a, b = weight * x[e], source * size, target * size
+        new[b + _place(i, j, q)] += factor * old[a]
+        if j < 0 and size > 1 + q:
+            at, m = b + _place(0, i, q), 0
+            while m <= i:  # down column i
+                new[at + m] += factor * old[a + 1 + m]
+                m += 1
+            at, m = at + i, i
+            while m < q:  # along row i, so that the diagonal counts twice
+                new[at] += factor * old[a + 1 + m]
+                m += 1
+                at += m
 
 
 @register_jitable
@@ -30,48 +61,59 @@ def _multiply(
     for d in range(k * size):
         new[d] = 0.0
     for e in range(count):
-        source, target, i, j = table[4 * e], table[4 * e + 1], table[4 * e + 2], table[4 * e + 3]
+        source, target = table[4 * e], table[4 * e + 1]
         weight = weights[source * k + target]
-        if weight == 0.0 or x[e] == 0.0:
-            continue
-        factor, a, b = weight * x[e], source * size, target * size
-        if i < 0:
+        if table[4 * e + 2] < 0 and x[e] != 0.0 and weight != 0.0:
+            factor, a, b = weight * x[e], source * size, target * size
             for d in range(size):
                 new[np.uint64(b + d)] += factor * old[np.uint64(a + d)]
-            continue
-        new[b + _place(i, j, q)] += factor * old[a]
-        if j < 0 and size > 1 + q:
-            column = b + _place(0, i, q)
-            for m in range(i + 1):
-                new[column + m] += factor * old[a + 1 + m]
-            for m in range(i, q):
-                new[b + _place(i, m, q)] += factor * old[a + 1 + m]
+    _add_slopes(old, new, weights, x, table, count, k, q, size)
+
+
+@register_jitable
+def _emit(
+    jets: Any, old: Any, weights: Any, x: Any, table: Any, count: int, k: int, q: int, size: int
+) -> None:
+    """`_multiply` in place, by a diagonal matrix. Most of its weighted values are 1."""
+    for state in range(k):
+        for d in range(min(size, 1 + q)):
+            old[state * size + d] = jets[state * size + d]
+    for e in range(count):
+        state = table[4 * e]
+        factor = weights[state * (k + 1)] * x[e]
+        if table[4 * e + 2] < 0 and factor != 1.0:
+            for d in range(state * size, (state + 1) * size):
+                jets[d] = jets[d] * factor if factor else 0.0
+    _add_slopes(old, jets, weights, x, table, count, k, q, size)
 
 
 @register_jitable
 def _product(
     left: Any, right: Any, out: Any, table: Any, count: int, k: int, q: int, size: int, work: int
 ) -> None:
-    """out = left @ right, for three matrices that share one table."""
-    ones, old, new = (
-        floats_at(work),
-        floats_at(work + 8 * k * k),
-        floats_at(work + 8 * k * (k + size)),
-    )
+    """out = left @ right, for three stochastic matrices that share one table."""
+    ones, old = floats_at(work), floats_at(work + 8 * k * k)
+    new = floats_at(work + 8 * k * (k + size))
     for row in range(k):
         for d in range(k * size):
             old[d] = 0.0
         for e in range(count):
             if table[4 * e] == row:
-                old[table[4 * e + 1] * size + _place(table[4 * e + 2], table[4 * e + 3], q)] = left[
-                    e
-                ]
+                old[_address(table, e, q, size)] = left[e]
         _multiply(old, new, ones, right, table, count, k, q, size)
+        # Each squaring would double the rounding error in the row's sum, so its largest entry is
+        # derived from the rest.
+        largest = 0
+        for target in range(k):
+            largest = target if new[target * size] > new[largest * size] else largest
+        for d in range(size):
+            rest = 1.0 if d == 0 else 0.0
+            for target in range(k):
+                rest -= new[target * size + d] if target != largest else 0.0
+            new[largest * size + d] = rest
         for e in range(count):
             if table[4 * e] == row:
-                out[e] = new[
-                    table[4 * e + 1] * size + _place(table[4 * e + 2], table[4 * e + 3], q)
-                ]
+                out[e] = new[_address(table, e, q, size)]
 
 
 @register_jitable
@@ -107,7 +149,7 @@ def _exponential(plan: Any, rates: Any, gap: float, base: int, work: int) -> int
             powers[count + places[2 * e]] += rates[e] / memo[0]
             powers[count + places[2 * e + 1]] -= rates[e] / memo[0]
     mean, squarings = memo[0] * gap, 0
-    if not 0 <= mean < 1e18:
+    if not 0 <= mean < np.inf:
         return 0
     while mean > _LONGEST:
         mean, squarings = mean / 2, squarings + 1
@@ -124,7 +166,7 @@ def _exponential(plan: Any, rates: Any, gap: float, base: int, work: int) -> int
             out[e] += weight * power[e]
         floor = 1e-16 * weight if n <= k + 1 else floor
         weight *= mean / (n + 1)
-        if weight <= floor:
+        if n > k and weight <= floor:
             break
     for _ in range(squarings):
         whole = floats_at(result)
@@ -155,8 +197,11 @@ def _weigh(
     for target in range(k):
         fresh[target] = fresh[target] if fresh[target] > -np.inf else 0.0
         for source in range(k):
-            lead = min(scales[source] - fresh[target], 300.0)
-            weights[source * k + target] = 1.0 if lead == 0.0 else math.exp(lead)
+            at, lead = source * k + target, min(scales[source] - fresh[target], 300.0)
+            if target and fresh[target] == fresh[target - 1]:
+                weights[at] = weights[at - 1]
+            else:
+                weights[at] = 1.0 if lead == 0.0 else math.exp(lead)
 
 
 def kernel(task_address: int, slots_address: int, out_address: int) -> None:
@@ -201,12 +246,14 @@ def kernel(task_address: int, slots_address: int, out_address: int) -> None:
                     break
             _weigh(jets, scales, fresh, weights, floats_at(matrix), table, count, k, size)
             _multiply(jets, moved, weights, floats_at(matrix), table, count, k, q, size)
+            jets, moved = moved, jets
             for state in range(k):
-                value = moved[state * size]
-                scale = 1.0 / value if value > 0 else 1.0
+                value, scale = jets[state * size], 1.0
+                scales[state] = fresh[state] + x[1 + state]
+                if value and not 1 / _DRIFT < value < _DRIFT:
+                    scale, scales[state] = 1 / value, scales[state] + math.log(value)
                 diagonal[state * (k + 1)] = scale if x[1 + state] > -np.inf else 0.0
-                scales[state] = fresh[state] + x[1 + state] + (math.log(value) if value else 0.0)
-            _multiply(moved, jets, diagonal, emissions, integers_at(plan[11]), emits, k, q, size)
+            _emit(jets, moved, diagonal, emissions, integers_at(plan[11]), emits, k, q, size)
             top = -np.inf
             for state in range(k):
                 value, alive = jets[state * size], False

@@ -9,16 +9,28 @@ from pmnl.backend.sweeps import follow, sweep
 from pmnl.errors import InputError
 from pmnl.likelihood.terms import ChainTerm
 
+_TERMS = 16  # of the exponential series, past the longest way between two states
+
 
 def _exponentials(rates: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    from scipy.linalg import expm
+    """exp(Q gap) for off-diagonal `rates`, from positive terms alone.
 
-    count = rates.shape[-1]
-    generators = rates * (1 - np.eye(count)) * gaps[:, None, None]
-    generators -= np.eye(count) * generators.sum(axis=2, keepdims=True)
-    distinct, which = np.unique(generators, axis=0, return_inverse=True)
-    reachable = np.linalg.matrix_power((distinct != 0) | np.eye(count, dtype=bool), count)
-    return (np.maximum(expm(distinct), 0) * reachable)[which.ravel()]
+    Padé approximants, as in SciPy, would lose the small probabilities that decoding turns on.
+    """
+    identity = np.eye(rates.shape[-1])
+    flows = rates * gaps[:, None, None]
+    leaving = flows.sum(axis=2, keepdims=True)
+    top = leaving.max(axis=1, keepdims=True)
+    squarings = np.maximum(np.frexp(top)[1], 0)
+    # Adding to the diagonal only multiplies the result by a number, which the row sums remove.
+    shifted, result = np.ldexp(flows + identity * (top - leaving), -squarings), identity
+    for n in range(len(identity) + _TERMS, 0, -1):
+        result = identity + shifted @ result / n
+    result /= result.sum(axis=2, keepdims=True)
+    for done in range(squarings.max()):
+        square = np.linalg.matrix_power(result[unfinished := squarings.ravel() > done], 2)
+        result[unfinished] = square / square.sum(axis=2, keepdims=True)
+    return result
 
 
 class States:
@@ -32,11 +44,16 @@ class States:
         self.first = np.zeros(rows, bool)
         self.first[term.edges[:-1]] = True
         moves, later = moves.reshape(rows, count, count).copy(), ~self.first
+        if continuous := term.outcome.chain.continuous:
+            moves[:, range(count), range(count)] = 0.0
         # Whatever came before, an individual's first row is drawn from the initial distribution.
         moves[self.first] = start[self.first, None]
-        if not ((gaps[later] >= 0).all() and np.isfinite(moves).all()):
-            raise InputError(f"At these parameters, the chain of {term.outcome.name!r} is invalid.")
-        if term.outcome.chain.continuous and later.any():
+        if not all(((x >= 0) & (x < np.inf)).all() for x in (gaps[later], moves)):
+            raise InputError(
+                f"At these parameters, the chain of {term.outcome.name!r} is invalid. Its "
+                "probabilities must sum to 1, and no probability, rate or time step be negative."
+            )
+        if continuous and later.any():
             moves[later] = _exponentials(moves[later], gaps[later, 0])
         self.moves = moves
 
