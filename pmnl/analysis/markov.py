@@ -5,13 +5,14 @@ gets an interpolation or a forecast.
 """
 
 from copy import copy
+from functools import lru_cache
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.curves import outcome_mean
+from pmnl.analysis.curves import IntegratedMean, outcome_mean
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.data.table import Table
 from pmnl.errors import InputError, listing, unknown
@@ -22,6 +23,7 @@ from pmnl.likelihood.terms import ChainTerm
 from pmnl.models.chain import AnyOutcome, ChainOutcome
 
 _MOST_DRAWS = 200
+_KEPT_NUMBERS = 2**25
 _STEP = 1e-4  # of a standard error, for differences through the smoother
 
 
@@ -61,10 +63,16 @@ def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTe
     return term
 
 
-def _smooth(term: ChainTerm, natural: np.ndarray, count: int) -> np.ndarray:
+def _smooth(term: ChainTerm, natural: np.ndarray, table: Table) -> np.ndarray:
     """Shape (states, rows of the table); NaN for a row outside every chain."""
-    result = np.full((term.outcome.chain.count, count), np.nan)
-    result[:, term.rows] = States(term, natural[:, None]).probabilities().T
+    chances = States(term, natural[:, None]).probabilities()
+    if len(bad := np.flatnonzero(np.isnan(chances[:, 0]))):
+        raise InputError(
+            f"The model cannot produce the sequence of {term.outcome.name!r} "
+            f"{table.place(term.rows[bad[0]])}. Look there for a move or a value of probability 0."
+        )
+    result = np.full((term.outcome.chain.count, table.rows), np.nan)
+    result[:, term.rows] = chances.T
     return result
 
 
@@ -82,7 +90,11 @@ class Smoothed:
         column: int,
         state: int | None,
     ):
-        self.term, self.total = _chain(dm, outcome, table), (table or dm.table).rows
+        self.term, table = _chain(dm, outcome, table), table or dm.table
+        # Parts share this, or each would smooth the whole chain again.
+        self._smoothed = lru_cache(_KEPT_NUMBERS // (table.rows * outcome.chain.count))(
+            lambda point, term=self.term: _smooth(term, np.array(point), table)
+        )
         self.rows, self.count, self.column, self.state = rows, len(rows), column, state
         self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
 
@@ -95,13 +107,20 @@ class Smoothed:
     def _means(self, natural: np.ndarray) -> np.ndarray:
         outcome = self.term.outcome
         if outcome.levels is None:
-            return np.array([outcome_mean(law, self.column)(natural[None])[0] for law in self.laws])
+            # A Categorical's centre is its mode, and modes do not mix as means do.
+            means = (
+                IntegratedMean(law)
+                if law.outcome.family == "Categorical"
+                else outcome_mean(law, self.column)
+                for law in self.laws
+            )
+            return np.array([mean(natural[None])[0] for mean in means])
         codes = np.arange(len(outcome.levels), dtype=float)
         chances = [np.exp(law.log_density(natural[:, None], codes[:, None])) for law in self.laws]
         return as_labels(outcome, codes) @ np.array(chances)
 
     def _at(self, natural: np.ndarray) -> np.ndarray:
-        weights = _smooth(self.term, natural, self.total)[:, self.rows]
+        weights = self._smoothed(tuple(natural))[:, self.rows]
         if self.state is not None:
             return weights[self.state]
         return (weights * self._means(natural)).sum(axis=0)
@@ -132,7 +151,7 @@ class ChainLaw(Law):
         natural: np.ndarray,
     ):
         super().__init__(dm, outcome.emissions[0], rows, table)
-        self.weights = _smooth(_chain(dm, outcome, table), natural, table.rows)[:, rows]
+        self.weights = _smooth(_chain(dm, outcome, table), natural, table)[:, rows]
         self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
         self.has_cdf = all(law.has_cdf for law in self.laws)
 
@@ -176,7 +195,7 @@ def probabilities(
 ) -> pd.DataFrame:
     table, term = _prepare(dm, frame, name)
     points = uncertainty.thinned(_MOST_DRAWS)
-    mean = sum(_smooth(term, natural, table.rows) / len(points) for natural in points)
+    mean = sum(_smooth(term, natural, table) / len(points) for natural in points)
     return pd.DataFrame(np.transpose(mean), table.frame.index, list(term.outcome.states))
 
 
@@ -184,7 +203,8 @@ def best_path(
     dm: DataModel, uncertainty: Uncertainty, frame: pd.DataFrame | None, name: str | None
 ) -> pd.Series:
     table, term = _prepare(dm, frame, name)
-    labels = np.full(table.rows, None)
-    path = States(term, uncertainty.choose(None)[:, None]).best_path()
+    labels, natural = np.full(table.rows, None), uncertainty.choose(None)
+    _smooth(term, natural, table)  # refuses a sequence that has no path
+    path = States(term, natural[:, None]).best_path()
     labels[term.rows] = np.array(term.outcome.states, object)[path]
     return pd.Series(labels, table.frame.index, name=term.outcome.name).infer_objects()

@@ -15,6 +15,8 @@ from pmnl.parameters.priors import family, is_distribution
 
 def _tensor(value: Any, what: str) -> TensorVariable:
     try:
+        if isinstance(value, list | tuple):  # PyTensor takes no nested list that holds a formula
+            return pt.stack([_tensor(part, what) for part in value])
         return pt.as_tensor_variable(value).astype("float64")
     except (TypeError, ValueError, NotImplementedError):
         raise ModelError(f"{what} must be numbers or formulas, not {value!r}.") from None
@@ -27,17 +29,19 @@ def _by_state(emissions: Any, count: int) -> list[TensorVariable]:
     op = is_distribution(emissions) and emissions.owner.op
     if not isinstance(op, RandomVariable) or emissions.ndim != op.ndim_supp + 1:
         raise ModelError("Give `emissions` as a list, with a PyMC distribution for each state.")
-    parameters = op.dist_params(emissions.owner)
-    return [
-        op(*(p[0 if p.type.shape[0] == 1 else k] for p in parameters), return_next_rng=True)[1]
+    parameters, rng = op.dist_params(emissions.owner), op.rng_param(emissions.owner)
+    each = (
+        [p[0 if p.type.shape[0] == 1 else k] for p in parameters]
         for k in range(emissions.type.shape[0] or count)
-    ]
+    )
+    return [op(*own, rng=rng, return_next_rng=True)[1] for own in each]
 
 
 class MarkovOutcome:
     """What the four kinds share. `emissions` and `initial` are None if the states are observed."""
 
     continuous: ClassVar[bool]
+    hidden: ClassVar[bool]
 
     def __init__(self, matrix: Any, emissions: Any, initial: Any, delta_t: Any, states: Any):
         what = "Q" if self.continuous else "P"
@@ -47,6 +51,8 @@ class MarkovOutcome:
                 f"{what} must be a square matrix, not of shape {self.matrix.type.shape}."
             )
         self.delta_t = None if delta_t is None else _tensor(delta_t, "`delta_t`")
+        if states is not None and np.ndim(states) != 1:
+            raise ModelError(f"`states` must be a list with each state's label, not {states!r}.")
         self.states = None if states is None else tuple(np.asarray(states, object).tolist())
         sizes = {
             f"{what}'s {k}": n
@@ -54,7 +60,7 @@ class MarkovOutcome:
         }
         sizes["`states`"] = None if self.states is None else len(self.states)
         self.emissions, self.initial = None, None
-        if emissions is not None:
+        if self.hidden:
             if is_distribution(initial) and family(initial) == "Categorical":
                 (initial,) = initial.owner.op.dist_params(initial.owner)
             self.initial = _tensor(initial, "`initial`")
@@ -90,7 +96,7 @@ class DiscreteTimeDiscreteStatesHMM(MarkovOutcome):
         states, they are the labels of the data too.
     """
 
-    continuous = False
+    continuous, hidden = False, True
 
     def __init__(self, P: Any, emissions: Any, initial: Any, *, states: Sequence | None = None):
         super().__init__(P, emissions, initial, None, states)
@@ -104,7 +110,7 @@ class ContinuousTimeDiscreteStatesHMM(MarkovOutcome):
     `DiscreteTimeDiscreteStatesHMM`.
     """
 
-    continuous = True
+    continuous, hidden = True, True
 
     def __init__(
         self,
@@ -124,7 +130,7 @@ class DiscreteTimeMarkovChain(MarkovOutcome):
     The data hold `states`, by default 0, 1, ... A missing state is summed out.
     """
 
-    continuous = False
+    continuous, hidden = False, False
 
     def __init__(self, P: Any, *, states: Sequence | None = None):
         super().__init__(P, None, None, None, states)
@@ -136,7 +142,7 @@ class ContinuousTimeMarkovChain(MarkovOutcome):
     A row says what the state was then, not that it changed then; this holds for death too.
     """
 
-    continuous = True
+    continuous, hidden = True, False
 
     def __init__(self, Q: Any, delta_t: Any = None, *, states: Sequence | None = None):
         super().__init__(Q, None, None, delta_t, states)
