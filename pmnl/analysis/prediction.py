@@ -156,7 +156,9 @@ def predict(
             rows = rows[~table.is_empty(column)[rows]]  # such rows were not fitted either
         if len(rows):
             try:
-                result[:, rows] = _band(dm, uncertainty, what, table, rows, interval, probability)
+                cases = [(uncertainty, probability), *uncertainty.alternatives(probability)]
+                bands = np.array([_band(dm, u, what, table, rows, interval, p) for u, p in cases])
+                result[:, rows] = bands[0, 0], bands[:, 1].min(axis=0), bands[:, 2].max(axis=0)
             except IndexError as error:
                 raise InputError(str(error)) from None
     return pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
@@ -176,7 +178,8 @@ def density(
         what.curve(dm, dm.table, rows),
     )
     low, high = _observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
-    values = np.linspace(low, high, 301)
+    # Just inside the ends, where censoring may put a probability that is no density.
+    values = np.linspace(low, high, 301) + (high - low) * np.linspace(1e-9, -1e-9, 301)
     values = np.unique(np.round(values)) if what.outcome.discrete else values
     natural, weights = uncertainty.scenarios(curve, _SCENARIOS)
     each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]

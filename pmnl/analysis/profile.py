@@ -1,6 +1,8 @@
 """Profile likelihood: intervals that follow the objective's own shape."""
 
+import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +11,11 @@ import pandas as pd
 
 from pmnl.analysis.contour import solve_ends
 from pmnl.analysis.targets import Target
-from pmnl.analysis.uncertainty import FAILED, End, unclosed
+from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, unclosed
 from pmnl.analysis.wald import Wald, normal_quantile
 from pmnl.analysis.walk import BetterOptimumError, Station, Walk
 from pmnl.backend import operations as ops
-from pmnl.backend.expressions import Expr
+from pmnl.backend.expressions import PARAMETER, Expr, variable
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Optimum
@@ -69,12 +71,13 @@ def _unwrapped(expression: Expr) -> tuple[Expr, Any]:
 class Profiled(Wald):
     """The uncertainty about an optimum, whose objective can be explored."""
 
-    interval_methods = ("profile", "wald")
+    interval_methods: tuple[str, ...] = ("profile", "wald")
 
     def __init__(self, optimum: Optimum):
         coordinates = optimum.objective.coordinates
         super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
         self.optimum = optimum
+        self._alternatives: dict[float, list] = {}
 
     def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
         expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
@@ -134,6 +137,24 @@ class Profiled(Wald):
         if method == "profile":
             return self._profile_ends(targets, level)[:2]
         return super()._ends(targets, level, method)
+
+    def alternatives(self, level: float) -> list[tuple[Uncertainty, float]]:
+        """A band at a limit is conditional on it. Fits along its profile undo that: each has
+        the part of the likelihood ratio that it has not used to spend on the other parameters."""
+        if level not in self._alternatives:
+            found, radius = [], normal_quantile(level)
+            for limit in () if self.optimum.problems else self.limits:
+                walk = Walk(self.optimum, variable(PARAMETER, limit.coordinate))
+                for share in (0.3, 0.6, 0.85, 0.999):
+                    with suppress(BetterOptimumError):
+                        if walk.end(-limit.side, (share * radius) ** 2 / 2)[1]:
+                            rest = math.erf(radius * math.sqrt((1 - share**2) / 2))
+                            found.append((self.moved_to(walk.last.point), rest))
+            self._alternatives[level] = found
+        return self._alternatives[level]
+
+    def moved_to(self, point: np.ndarray) -> Wald:
+        return Wald(self.coordinates, point, self.spread, self.flat)
 
     def profile(self, target: Target, level: float) -> Profile:
         ((inner, outer),) = self._split([target])

@@ -75,6 +75,10 @@ class Uncertainty(ABC):
         They have shape (elements, scenarios, 1 or count), and there are at most `most`.
         """
 
+    def alternatives(self, level: float) -> list[tuple["Uncertainty", float]]:
+        """Other fits within the data's reach, each with a level, whose bands a band must cover."""
+        return []
+
     def thinned(self, most: int) -> np.ndarray:
         """Natural elements to average over, shape (points, elements): draws, or the estimate."""
         return self.choose(None)[None]

@@ -8,6 +8,7 @@ from pmnl.backend import operations as ops
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import Expr
 from pmnl.estimators.base import Optimum
+from pmnl.estimators.kinks import simplex_search
 from pmnl.estimators.newton import State
 from pmnl.estimators.optimiser import new_search
 from pmnl.estimators.probes import push, settle
@@ -47,7 +48,7 @@ class Walk:
         self.is_coordinate = quantity.op is ops.INPUT
         self._quantity = Composite(quantity, [], (), size)
         value, gradient = self._quantity(optimum.point, 1)
-        self.start = Station(float(value), 0.0, 0.0, optimum.point)
+        self.start = self.last = Station(float(value), 0.0, 0.0, optimum.point)
         self.index = quantity.value if self.is_coordinate else size
         se = np.linalg.norm(gradient @ optimum.spread)
         magnitude = float(np.abs(gradient) @ self.search.magnitudes(optimum.point)) or 1.0
@@ -75,7 +76,7 @@ class Walk:
             )
         self._others = np.arange(len(self.search.lower)) != self.index
 
-    def _sprung(self, point: np.ndarray) -> list[np.ndarray]:
+    def _sprung(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
         value, gradient, hessian = self.optimum.objective(point[:-1])
         quantity, slope, bend = self._quantity(point[:-1], 2)
         gap, slope = quantity - point[-1], np.append(slope, -1.0)
@@ -108,9 +109,16 @@ class Walk:
         state = search.at(point)
         if value != point[self.index]:
             state = push(search, state, self.index, value, self._others)
-        if thorough and state.finite:
+        if self.optimum.kinked and state.finite:
+            axes = np.pad(self.optimum.spread, ((0, len(point) - len(origin.point)), (0, 0)))
+            if self.is_coordinate:  # the directions that leave it alone
+                axes = axes @ np.linalg.svd(axes[[self.index]])[2][1:].T
+                axes[self.index] = 0.0
+            state = simplex_search(search, state, axes, patience=1)
+        elif thorough and state.finite:
             state = settle(search, state, self._others).state
-        return self._station(state)
+        self.last = self._station(state)
+        return self.last
 
     def _edge(self, side: int) -> float:
         return float((self.search.upper if side > 0 else self.search.lower)[self.index])
@@ -122,18 +130,19 @@ class Walk:
         That is NaN if the search fails.
         """
         inside, outside, step, level = self.start, None, self.first_step, 0
-        for attempt in range(1, _MOST_STEPS):
-            if attempt % 12 == 0 and outside is not None:
-                # Its other parameters may have been stuck; coming from inside may free them.
-                again = self.go(inside, outside.value, step)
-                inside, outside = (inside, again) if again.rise > height else (again, None)
+        retries = 3
+        for _ in range(_MOST_STEPS):
             if outside is None:
                 if inside.value == self._edge(side):
                     return inside.value, False
                 step = min(step, max(self._advance(inside, side, height), step / 4))
                 value = side * min(side * inside.value + step, side * self._edge(side))
             else:
-                value = _between(inside, outside, height)
+                value = _between(inside, outside, height, smooth=not self.optimum.kinked)
+                # A spring as soft as the first strides were long would barely move the quantity.
+                if outside.slope and np.isfinite(outside.slope):
+                    reach = abs(outside.value - inside.value) + height / abs(outside.slope)
+                    step = min(step, reach)
             found = self.go(inside, value, step)
             if outside is None and found.rise > inside.rise + 4 * height + 4:
                 # So steep a rise may only mean that the other parameters lost their way.
@@ -142,7 +151,13 @@ class Walk:
                     continue
                 return inside.value, False  # the density ends here
             narrow = outside is not None and abs(outside.value - inside.value) < 1e-9 * step
-            if abs(found.rise - height) < 1e-7 or narrow:
+            if narrow and abs(found.rise - height) >= 1e-2 and found.rise < height and retries:
+                # The outer station had lost its way: reached from here, the profile is lower.
+                inside, outside, retries = found, None, retries - 1
+                continue
+            # The inner search's own tolerance can keep the last steps from moving at all.
+            stalled = any(s and abs(found.rise - s.rise) < 1e-10 for s in (inside, outside))
+            if abs(found.rise - height) < (1e-5 if stalled else 1e-7) or narrow:
                 checked = self.go(found, found.value, step, thorough=True)
                 if checked.rise > found.rise - 1e-5:
                     return (
@@ -175,11 +190,11 @@ class Walk:
         return 2.1 * (np.sqrt(height * station.rise) - station.rise) / (side * station.slope)
 
 
-def _between(inside: Station, outside: Station, height: float) -> float:
+def _between(inside: Station, outside: Station, height: float, smooth: bool) -> float:
     """Newton's step from the nearer station if it stays between them, and otherwise the middle."""
     low, high = sorted((inside.value, outside.value))
     for station in sorted((inside, outside), key=lambda station: abs(station.rise - height)):
-        if station.slope and station.rise > 0:
+        if smooth and station.slope and station.rise > 0:
             value = (
                 station.value + 2 * (np.sqrt(height * station.rise) - station.rise) / station.slope
             )

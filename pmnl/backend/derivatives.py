@@ -14,6 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, pullback
 from pytensor.graph.traversal import ancestors
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.elemwise import Elemwise
 
@@ -83,7 +84,7 @@ def _pullback(outputs: list[Any], source: Any, weights: list[Any]) -> Any:
         graph = pullback(
             [y for y, _ in pairs], source, [w for _, w in pairs], disconnected_inputs="ignore"
         )
-    except (NotImplementedError, NullTypeGradError):
+    except (NotImplementedError, NullTypeGradError, MethodNotDefined):
         return None
     inner = (getattr(v.owner.op, "scalar_op", None) for v in ancestors([graph]) if v.owner)
     return None if any(isinstance(op, ScalarLoop) for op in inner) else graph

@@ -66,7 +66,13 @@ def _operation(op: Any, types: tuple, shapes: tuple[Shape, ...], sample: tuple) 
 
     results = tuple(getattr(output.type, "shape", ()) for output in node.outputs)
     if any(None in shape for shape in results):
-        results = tuple(np.shape(result) for result in run(np.array(sample)))
+        trials = (
+            [x + (x - 1) * k if entry is None else entry for k, entry in enumerate(sample)]
+            for x in (1.0, 2.0)
+        )
+        results, again = (tuple(map(np.shape, run(np.array(trial)))) for trial in trials)
+        if results != again:
+            raise NotImplementedError(f"The length of {op}'s result depends on the data.")
     return pointwise(
         type(op).__name__,
         lambda point: np.concatenate([np.ravel(result) for result in run(point)]),
@@ -88,7 +94,7 @@ def call(node: Apply, values: list[Any]) -> list[np.ndarray]:
         return perform(node, [numbers(value, source.type.dtype) for source, value in pairs])
     types = tuple(v.type.clone(shape=a.shape) if a.ndim else v.type for v, a in pairs)
     args = [entry for value in values for entry in value.flat]
-    sample = tuple(1.0 if arg.depends else arg.value for arg in args)
+    sample = tuple(None if arg.depends else arg.value for arg in args)
     operation = _operation(node.op, types, tuple(value.shape for value in values), sample)
     return _results(operation, args, operation.origin.output_shapes)
 
@@ -105,6 +111,8 @@ def draw(node: Apply, values: list[Any]) -> np.ndarray:
     shape = own + node.outputs[1].type.shape[depth:]
     if None in shape:
         raise NotImplementedError(f"The shape of a draw from {op.name} is not known.")
+    if "default_not_implemented" in getattr(getattr(op, "_random_fn", None), "__qualname__", ""):
+        raise NotImplementedError("This CustomDist has no `random=`.")
     dtypes = [source.type.dtype for source in node.inputs[2:]]
 
     def sample(noise: tuple[np.random.Generator, Shape], *args: Any) -> np.ndarray:

@@ -50,7 +50,8 @@ def guarded_product(a: Any, b: Any) -> Any:
 
 
 def _polygamma(order: Any, x: Any) -> Any:
-    return import_module("scipy.special").polygamma(order, x)
+    # SciPy takes a step for each integer between a negative x and 0.
+    return import_module("scipy.special").polygamma(order, np.where(x > -1e3, x, np.nan))
 
 
 CONSTANT = Operation("constant", float)

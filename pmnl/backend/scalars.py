@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+from pytensor.scalar import math as special
+
 from pmnl.backend import operations as ops
 from pmnl.backend.expressions import ZERO, Expr, apply
 
@@ -16,9 +18,7 @@ _DIRECT = {
     "Sqrt": ops.SQRT,
     "Exp": ops.EXP,
     "Log": ops.LOG,
-    "Log1p": ops.LOG1P,
     "Sigmoid": ops.SIGMOID,
-    "Log1mexp": ops.LOG1MEXP,
     "PolyGamma": ops.POLYGAMMA,
     "Trunc": ops.TRUNCATE,
     "LT": ops.LESS,
@@ -41,6 +41,29 @@ def _round_away(x: Expr) -> Expr:
     return apply(ops.TRUNCATE, x + apply(ops.SWITCH, apply(ops.LESS, x, 0), -0.5, 0.5))
 
 
+def _complement(p: Expr) -> Expr | None:
+    """1 - p for a distribution function that has a complement of its own."""
+    swapped = {"gammainc": special.gammaincc, "gammaincc": special.gammainc}.get(p.op.name)
+    if p.op.name == "betainc":
+        return apply(p.op, p.args[1], p.args[0], 1 - p.args[2])
+    return swapped and apply(ops.named_function(*swapped.nfunc_spec[:2], swapped), *p.args)
+
+
+def _log1mexp(x: Expr) -> Expr:
+    """PyMC gets upper tails as log(1 - exp(log cdf)), which is -inf once the cdf rounds to 1."""
+    if x.op is ops.LOG1MEXP:
+        return x.args[0]
+    if x.op in (ops.SWITCH, ops.CHECK):
+        return apply(x.op, x.args[0], *map(_log1mexp, x.args[1:]))
+    other = _complement(x.args[0]) if x.op is ops.LOG else None
+    return apply(ops.LOG, other) if other else apply(ops.LOG1MEXP, x)
+
+
+def _log1p(x: Expr) -> Expr:
+    other = _complement(x.args[0]) if x.op is ops.NEGATE else None
+    return apply(ops.LOG, other) if other else apply(ops.LOG1P, x)
+
+
 _COMPOSED: dict[str, Callable[..., Expr]] = {
     "GT": lambda a, b: apply(ops.LESS, b, a),
     "GE": lambda a, b: apply(ops.LESS_EQUAL, b, a),
@@ -50,6 +73,8 @@ _COMPOSED: dict[str, Callable[..., Expr]] = {
     "Identity": lambda x: x,
     "Second": lambda _, x: x,
     "Clip": _clip,
+    "Log1p": _log1p,
+    "Log1mexp": _log1mexp,
     "RoundHalfAwayFromZero": _round_away,
 }
 

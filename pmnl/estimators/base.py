@@ -42,6 +42,8 @@ class Optimum:
         A column for each direction along which the objective does not change.
     typical
         Each coordinate's least magnitude, for later searches.
+    kinked
+        Whether the objective has no Hessian there, so that `spread` comes from the rows' scores.
     """
 
     objective: Objective
@@ -53,6 +55,7 @@ class Optimum:
     typical: np.ndarray
     iterations: int
     problems: tuple[str, ...]
+    kinked: bool = False
 
 
 @dataclass(frozen=True, eq=False)

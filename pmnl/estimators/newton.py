@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-Function = Callable[[np.ndarray], list[np.ndarray]]
+# Takes a point, and optionally the highest order wanted, to the value and its derivatives.
+Function = Callable[..., list[np.ndarray]]
 
 TIGHT = 1e-15  # the squared Newton decrement at which to stop: a step of 3e-8 standard errors
 

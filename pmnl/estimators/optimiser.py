@@ -6,6 +6,7 @@ import numpy as np
 
 from pmnl.errors import listing
 from pmnl.estimators.base import Limit, Optimum
+from pmnl.estimators.kinks import across_kinks
 from pmnl.estimators.newton import Search, State, equilibrated, newton_step
 from pmnl.estimators.probes import Settled, settle, tangent
 from pmnl.likelihood.objective import Objective
@@ -127,4 +128,5 @@ def minimise(
             state = search.descend(state, objective.spread_only, tolerance=0.1)
         search.calibrate(state)
         found = settle(search, state, np.ones(len(start), bool))
-    return _conclude(search, objective, found, max_iterations - search.steps_left)
+    optimum = _conclude(search, objective, found, max_iterations - search.steps_left)
+    return across_kinks(optimum, search) if search.steps_left > 0 else optimum

@@ -69,6 +69,8 @@ def summarise(
     notes = [f"No outcome uses {name}." for name in dm.model.unused]
     if isinstance(estimate, Optimum):
         kind = "wald" if estimate.problems or len(estimate.point) > _MOST_PROFILED else kind
+        if estimate.kinked:
+            notes.append("The optimum is at a kink, so standard errors come from the rows' scores.")
         facts["iterations"] = estimate.iterations
     table = _estimates(estimate, uncertainty, kind)
     if isinstance(uncertainty, Profiled):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.backend.expressions import Expr
+from pmnl.backend.expressions import PARAMETER, Expr
+from pmnl.backend.program import program
 from pmnl.data.layout import Layout
 from pmnl.data.table import Table
 from pmnl.display import Summarised, Summary
@@ -150,6 +151,16 @@ class DataModel(Summarised):
     ) -> Columns:
         """The covariates that `expressions` use, at `rows` of these data or of another table."""
         return read_columns(tuple(expressions), self.features, table or self.table, rows)
+
+    def censoring(self, name: str) -> np.ndarray:
+        """For each observation of an outcome, 1 or -1 if censored on the left or right, else 0."""
+        found, outcome = self.observations[name], self.model.outcomes[name]
+        limits = None if isinstance(outcome, ChainOutcome) else outcome.limits()
+        if limits is None or any(limit.depends & PARAMETER for limit in limits):
+            return found.censoring
+        low, high = program(limits)(found.rows.shape, (), self.columns(limits, found.rows))
+        own = LEFT * (found.values[0] <= low) + RIGHT * (found.values[0] >= high)
+        return np.where(found.censoring, found.censoring, own)
 
     @cached_property
     def fingerprint(self) -> tuple:

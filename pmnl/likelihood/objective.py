@@ -51,13 +51,13 @@ class Objective:
         self.constants = {
             self.fixed.element_names[k]: value for k, value in self.coordinates.constants.items()
         }
-        self._base = ZERO
+        self.base = ZERO
         if priors:
-            self._base = in_coordinates((total(self._log_priors.values()),), self.coordinates)[0]
+            self.base = in_coordinates((total(self._log_priors.values()),), self.coordinates)[0]
         if sampling:
-            self._base += self.coordinates.log_jacobian
+            self.base += self.coordinates.log_jacobian
         natural, size = self.coordinates.natural, self.coordinates.size
-        self.log_density = Composite(self._base, dm.sums, natural, size)
+        self.log_density = Composite(self.base, dm.sums, natural, size)
 
     def __reduce__(self) -> tuple:
         return Objective, (self.dm, self.priors, self.constants, self.sampling)
@@ -78,7 +78,7 @@ class Objective:
 
     def log_base(self, points: np.ndarray) -> np.ndarray:
         """The part of the log-density that is not likelihood: priors and Jacobian."""
-        return program((self._base,)).at(points)[..., 0]
+        return program((self.base,)).at(points)[..., 0]
 
     def log_likelihood(self, point: np.ndarray) -> float:
         return float(self.log_density(point, 0)[0] - self.log_base(point))

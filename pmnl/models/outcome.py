@@ -114,15 +114,27 @@ class Outcome:
             try:
                 return mean(self.latent)
             except UndefinedMomentException:
+                if self.discrete:  # PyMC declines to average categories
+                    raise NotImplementedError from None
                 return support_point(self.latent)
 
         return self._cached("mean", build)
+
+    def limits(self) -> tuple[Expr, ...] | None:
+        """The lower and upper limits of ``pm.Censored``."""
+
+        def build() -> TensorVariable:
+            if self.latent is self.distribution:
+                raise NotImplementedError
+            return pt.stack(self.distribution.owner.inputs[1:3])
+
+        return self._cached("limits", build, stabilise=False)
 
     def gaussian(self) -> tuple[Expr, ...] | None:
         """If the value or its logarithm is normal: its mean, then a root of its covariance."""
 
         def build() -> TensorVariable:
-            if self.family not in ("Normal", "LogNormal", "MvNormal"):
+            if self.family not in ("Normal", "LogNormal", "MultivariateNormal"):
                 raise NotImplementedError
             centre, spread = self.distribution.owner.op.dist_params(self.distribution.owner)
             root = pt.linalg.cholesky(spread) if self.value.ndim else spread
