@@ -1,0 +1,217 @@
+"""A maximum at infinity is named, and everything reported is that of the limiting model."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from cases import fit, line, straight_line
+from oracles import Z, crossing, gaussian_maximum, least_squares, maximise
+from pytest import approx
+from scipy import special, stats
+
+import pmnl as nl
+
+scales = pytest.mark.parametrize("scale", ["identity", "log"])
+
+
+def ends(found, name):
+    return found.conf_int(name).iloc[0, 1:].tolist()
+
+
+def assert_runs_away(found, name):
+    assert found.converged
+    assert found.params[name] == found.se[name] == np.inf
+    assert f"{name} → ∞: the data give only a lower bound" in found.summary()
+    assert "failed" not in found.summary()
+    profile = found.profile(name)
+    assert (profile.lower_status, profile.upper_status) == ("closed", "open")
+    assert profile.curve.deviance.min() < 0.1 < profile.threshold < profile.curve.deviance.max()
+
+
+@scales
+@pytest.mark.parametrize("seed", range(3))
+def test_logistic_on_exponential_data(scale, seed):
+    t = np.linspace(0, 4, 25)
+    log_y = np.random.default_rng(seed).normal(0.8 * t + 0.03 * t**2, 0.05)
+    model = nl.Model(
+        lambda t, a, k, t0, sigma: {
+            "y": pm.LogNormal.dist(pm.math.log(a / (1 + pm.math.exp(-k * (t - t0)))), sigma)
+        },
+        t=nl.Covariate(),
+        a=nl.RealNumber(100.0, scale=scale),
+        k=nl.RealNumber(1.0),
+        t0=nl.RealNumber(4.0),
+        sigma=nl.RealNumber(1.0, scale="log"),
+    )
+    found = fit(model, {"t": t, "y": np.exp(log_y)})
+    beta, covariance, sigma = least_squares(np.vander(t, 2, True), log_y)
+    assert_runs_away(found, "a")
+    assert_runs_away(found, "t0")
+    assert found.loglik == approx(gaussian_maximum(sigma, 25) - log_y.sum(), abs=1e-6)
+    assert (found.params["k"], found.se["k"]) == approx((beta[1], covariance[1, 1] ** 0.5), 1e-4)
+    predicted = found.predict(pd.DataFrame({"t": [2.0, 6.0]}))
+    assert list(predicted.estimate) == approx(np.exp(beta @ [[1, 1], [2, 6]] + sigma**2 / 2), 1e-4)
+    assert np.isfinite(predicted).all(axis=None)
+
+    def profile(a):
+        def at(p):
+            residuals = log_y - np.log(a) - special.log_expit(p[0] * (t - p[1]))
+            return gaussian_maximum(np.sqrt(np.mean(residuals**2)), 25)
+
+        return maximise(at, [beta[1], np.log(a) / beta[1]])[1]
+
+    lower = ends(found, "a")[0]
+    assert 2 * (gaussian_maximum(sigma, 25) - profile(lower)) == approx(Z**2, abs=1e-3)
+
+
+@scales
+def test_michaelis_menten_on_linear_data(scale):
+    x = np.linspace(0.5, 8, 20)
+    y = np.random.default_rng(1).normal(2 * x + 0.02 * x**2, 0.3)
+    model = nl.Model(
+        lambda x, vmax, km, sigma: {
+            "efficiency": vmax / km,
+            "y": pm.Normal.dist(vmax * x / (km + x), sigma),
+        },
+        x=nl.Covariate(),
+        vmax=nl.RealNumber(20.0, scale=scale),
+        km=nl.RealNumber(5.0, scale=scale),
+        sigma=nl.RealNumber(1.0, scale="log"),
+    )
+    found = fit(model, {"x": x, "y": y})
+    (slope,), covariance, sigma = least_squares(x[:, None], y)
+    se = covariance.item() ** 0.5
+    assert_runs_away(found, "vmax")
+    assert_runs_away(found, "km")
+    assert found.loglik == approx(gaussian_maximum(sigma, 20), abs=1e-6)
+    assert (found.params["efficiency"], found.se["efficiency"]) == approx((slope, se), rel=1e-4)
+    assert found.predict().upper.to_numpy() == approx((slope + Z * se) * x, rel=1e-5)
+
+    def profile(km):
+        return gaussian_maximum(least_squares((x / (km + x))[:, None], y)[2], 20)
+
+    lower = crossing(profile, found.loglik, 1e7, 1)
+    assert ends(found, "km") == [approx(lower, rel=1e-4), np.inf, "closed", "open"]
+
+
+@scales
+@pytest.mark.parametrize("count", [20, 500])
+def test_student_t_on_normal_data(scale, count):
+    y = 3 + stats.norm.ppf((np.arange(count) + 0.5) / count)
+    model = nl.Model(
+        lambda nu, m, s: {"y": pm.StudentT.dist(nu, mu=m, sigma=s)},
+        nu=nl.RealNumber(5.0, scale=scale),
+        m=nl.RealNumber(1.0),
+        s=nl.RealNumber(2.0, scale="log"),
+    )
+    found, se = fit(model, {"y": y}), y.std() / count**0.5
+    assert_runs_away(found, "nu")
+    assert found.loglik == approx(gaussian_maximum(y.std(), count), abs=1e-4)
+    assert (found.params["s"], found.se["m"]) == approx((y.std(), se), rel=1e-4)
+    predicted = found.predict(interval="observation").iloc[0]
+    assert predicted.upper == approx(3 + Z * np.hypot(y.std(), se), rel=1e-4)
+    nu = ends(found, "nu")[0]
+    there = maximise(lambda s: stats.t.logpdf(y, nu, 3, s).sum(), [1.0])[1]
+    assert 2 * (found.loglik - there) == approx(Z**2, abs=1e-3)
+
+
+@scales
+@pytest.mark.parametrize("mean", [4, 200])
+def test_negative_binomial_on_poisson_data(scale, mean):
+    y = np.random.default_rng(0).binomial(3 * mean, 1 / 3, 60)
+    model = nl.Model(
+        lambda mu, alpha: {"y": pm.NegativeBinomial.dist(mu=mu, alpha=alpha)},
+        mu=nl.RealNumber(1.0, scale="log"),
+        alpha=nl.RealNumber(2.0, scale=scale),
+    )
+    found, maximum = fit(model, {"y": y}), stats.poisson.logpmf(y, y.mean()).sum()
+    assert_runs_away(found, "alpha")
+    assert found.loglik == approx(maximum, abs=1e-4)
+    assert (found.params["mu"], found.se["mu"]) == approx((y.mean(), (y.mean() / 60) ** 0.5), 1e-4)
+    lower = crossing(
+        lambda a: stats.nbinom.logpmf(y, a, a / (a + y.mean())).sum(), maximum, 1e6, 0.1
+    )
+    assert ends(found, "alpha")[0] == approx(lower, rel=1e-3)
+    upper = found.predict(interval="observation").upper.iloc[0]
+    assert upper == approx(stats.poisson.ppf(0.975, y.mean()), abs=1)
+    assert abs(found.simulate(0).y.mean() - y.mean()) < 4 * found.se["mu"]
+
+
+@nl.model
+def logistic(x=nl.Covariate(), a=nl.RealNumber(0.0), b=nl.RealNumber(0.0)):
+    return {"y": pm.Bernoulli.dist(logit_p=a + b * x)}
+
+
+@pytest.mark.parametrize("centre", [0.0, 10.0])
+def test_complete_separation(centre):
+    x = np.array([-3, -2, -1.5, -0.5, 1, 2, 2.5, 4])
+    y = (x > 0).astype(int)
+    found = fit(logistic, {"x": x + centre, "y": y})
+    assert_runs_away(found, "b")
+    assert found.loglik == approx(0, abs=1e-6)
+    assert found.predict().estimate.to_numpy() == approx(y, abs=1e-6)
+
+    def profile(b):
+        return maximise(lambda a: special.log_expit((2 * y - 1) * (a + b * x)).sum(), [0.1])[1]
+
+    assert ends(found, "b")[0] == approx(crossing(profile, 0, 20, 0), rel=1e-4)
+
+
+def test_separation_in_one_group():
+    found = fit(logistic, {"x": [0] * 10 + [1] * 5, "y": [1] * 3 + [0] * 7 + [1] * 5})
+    assert_runs_away(found, "b")
+    assert (found.params["a"], found.se["a"]) == approx((special.logit(0.3), 2.1**-0.5), rel=1e-5)
+    assert found.loglik == approx(3 * np.log(0.3) + 7 * np.log(0.7), abs=1e-6)
+
+
+@pytest.mark.parametrize("value", [0, 1])
+@pytest.mark.parametrize("options", [{"scale": "logit"}, {"lower": 0, "upper": 1}], ids=str)
+def test_a_probability_at_its_edge(value, options):
+    model = nl.Model(lambda p: {"y": pm.Bernoulli.dist(p)}, p=nl.RealNumber(0.5, **options))
+    found, edge = fit(model, {"y": [value] * 12}), np.exp(-(Z**2) / 24)
+    assert found.converged
+    assert found.params["p"] == value
+    assert np.isnan(found.se["p"])
+    assert found.loglik == approx(0, abs=1e-6)
+    assert f"p is on its {'upper' if value else 'lower'} bound" in found.summary()
+    upward = [approx(edge, rel=1e-5), 1, "closed", "bound"]
+    downward = [0, approx(1 - edge, rel=1e-5), "bound", "closed"]
+    assert ends(found, "p") == (upward if value else downward)
+    assert found.predict().estimate.to_numpy() == approx(value, abs=1e-6)
+
+
+def test_a_log_scale_parameter_at_zero():
+    frame = straight_line().assign(x=lambda f: -f.x)
+    found, y = fit(line.replace(b=nl.RealNumber(1.0, scale="log")), frame), frame.y.to_numpy()
+    assert found.converged
+    assert found.params == approx({"a": y.mean(), "b": 0, "sigma": y.std()})
+    upper = crossing(lambda b: gaussian_maximum(np.std(y - b * frame.x), 30), found.loglik, 0, 9)
+    assert ends(found, "b") == [0, approx(upper, rel=1e-4), "bound", "closed"]
+
+
+def test_a_rate_with_no_events():
+    model = nl.Model(lambda b: {"y": pm.Poisson.dist(pm.math.exp(b))}, b=nl.RealNumber(1.0))
+    found = fit(model, {"y": [0] * 8})
+    assert found.params["b"] == -np.inf
+    assert "b → −∞: the data give only an upper bound" in found.summary()
+    assert ends(found, "b") == [-np.inf, approx(np.log(Z**2 / 16), rel=1e-5), "open", "closed"]
+
+
+def test_a_decay_that_is_over_before_the_second_observation():
+    t, y = np.arange(6.0), np.array([5.0, -0.3, 0.1, -0.2, 0.2, 0.1])
+    model = nl.Model(
+        lambda t, a, k: {"y": pm.Normal.dist(a * pm.math.exp(-k * t), 0.2)},
+        t=nl.Covariate(),
+        a=nl.RealNumber(1.0),
+        k=nl.RealNumber(1.0),
+    )
+    found = fit(model, {"t": t, "y": y})
+    assert_runs_away(found, "k")
+    assert (found.params["a"], found.se["a"]) == approx((5, 0.2))
+
+
+@pytest.mark.parametrize("y", [[1.0, 3.0, 5.0, 7.0], [2.0, 2.0, 2.0, 2.0]], ids=["line", "level"])
+def test_an_unbounded_likelihood_does_not_converge(y):
+    with pytest.warns(nl.ConvergenceWarning, match="sigma"):
+        found = fit(line, {"x": [0.0, 1.0, 2.0, 3.0], "y": y})
+    assert found.summary().verdict[0].startswith("NOT CONVERGED")
