@@ -22,7 +22,9 @@ _NUMBERS_AT_ONCE = 2**22
 def solve_ends(optimum: Optimum, quantities: Sequence[Expr], radius: float) -> np.ndarray:
     """For each expression of the coordinates, its low and high end; NaN where not found."""
     size = len(optimum.point)
-    unusual = optimum.limits or optimum.flat.size or optimum.problems or optimum.kinked
+    unusual = (
+        optimum.held or optimum.limits or optimum.flat.size or optimum.problems or optimum.kinked
+    )
     if unusual or not size or not quantities:
         return np.full((len(quantities), 2), np.nan)
     step = max(1, _NUMBERS_AT_ONCE // (2 * size * size))

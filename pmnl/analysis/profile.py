@@ -15,10 +15,11 @@ from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, unclosed
 from pmnl.analysis.wald import Wald, normal_quantile
 from pmnl.analysis.walk import BetterOptimumError, Station, Walk
 from pmnl.backend import operations as ops
-from pmnl.backend.expressions import PARAMETER, Expr, variable
+from pmnl.backend.expressions import PARAMETER, Expr, apply, variable
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Optimum
+from pmnl.estimators.newton import single_threaded_blas
 from pmnl.likelihood.objective import in_coordinates
 from pmnl.progress import progress
 
@@ -61,8 +62,11 @@ class Profile(Summarised):
         return Summary(f"Profile of {self.name}, {100 * self.level:g}% interval", verdict, facts)
 
 
-def _unwrapped(expression: Expr) -> tuple[Expr, Any]:
+def _unwrapped(expression: Expr, ends: tuple[float, float]) -> tuple[Expr, Any]:
     """Split off a last step that confines the value, so that the profile runs on the whole line."""
+    if expression.op is ops.EXP and ends == (0, 1):  # a probability, whose logarithm stops at 0
+        (log,) = expression.args
+        expression = apply(ops.SIGMOID, log - apply(ops.LOG1MEXP, log))
     if expression.op in (ops.EXP, ops.SIGMOID):
         return expression.args[0], np.errstate(all="ignore")(expression.op.function)
     return expression, lambda value: value
@@ -77,11 +81,15 @@ class Profiled(Wald):
         coordinates = optimum.objective.coordinates
         super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
         self.optimum = optimum
+        if coordinates.redundant.any():  # a profile would wander among the weights' many optima
+            self.interval_methods = ("wald", "profile")
+        loose = {coordinates.owners[k] for k in optimum.held}
+        self.undetermined = coordinates.elements[[name in loose for name in coordinates.owners]]
         self._alternatives: dict[float, list] = {}
 
     def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
         expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
-        return list(map(_unwrapped, expressions))
+        return list(map(_unwrapped, expressions, (t.range for t in targets)))
 
     def _end(self, target: Target, estimate: float, side: int, radius: float) -> End:
         ((inner, outer),) = self._split([target])
@@ -116,7 +124,7 @@ class Profiled(Wald):
         split = self._split(targets)
         quick = solve_ends(self.optimum, [inner for inner, _ in split], radius)
         pairs = []
-        with progress() as report:
+        with progress() as report, single_threaded_blas(len(self.point)):
             for k, (target, (_, outer)) in enumerate(zip(targets, split, strict=True)):
                 report(f"Profiling {target.name}", k, len(targets))
                 try:
@@ -164,7 +172,7 @@ class Profiled(Wald):
         radius, stations = normal_quantile(level), []
         try:
             if better is None:
-                stations = _trace(Walk(self.optimum, inner), radius)
+                stations = _trace(Walk(self.optimum, inner), radius, estimate, target.range)
         except BetterOptimumError as found:
             better, ends = self._report(target, found.station), [FAILED, FAILED]
         points = np.reshape([station.point for station in stations], (-1, len(self.point)))
@@ -190,9 +198,13 @@ class Profiled(Wald):
 
 
 @np.errstate(all="ignore")
-def _trace(walk: Walk, radius: float) -> list[Station]:
+def _trace(walk: Walk, radius: float, estimate: float, ends: tuple[float, float]) -> list[Station]:
     """Stations across the stretch where the profile changes, to a little past the interval."""
-    centre, reaches = walk.start, [walk.end(side, (1.3 * radius) ** 2 / 2) for side in (-1, 1)]
+    centre, height = walk.start, (1.3 * radius) ** 2 / 2
+    reaches = [
+        (side * np.inf, False) if estimate == end else walk.end(side, height)
+        for side, end in zip((-1, 1), ends, strict=True)
+    ]
     for k, side in enumerate((-1, 1)):
         if np.isfinite(reaches[k][0]):
             continue

@@ -18,6 +18,7 @@ from pmnl.errors import InputError, unknown
 from pmnl.models.model import Model
 from pmnl.models.operators import plain_operators
 from pmnl.parameters.base import element_names
+from pmnl.parameters.learned import Learned
 
 
 def link_range(expression: Expr) -> tuple[float, float]:
@@ -118,6 +119,12 @@ def _caller(function: Callable, known: list[str]) -> Callable[[Mapping[str, Any]
     return with_dict
 
 
+def _as_in_formulas(model: Model, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn the weights of learned functions into the functions."""
+    learned = {k: p for k, p in model.fixed_effects.parameters.items() if isinstance(p, Learned)}
+    return {k: learned[k].argument(v) if k in learned else v for k, v in values.items()}
+
+
 def _named(result: Any, name: str) -> dict[str, Any]:
     return dict(result) if isinstance(result, Mapping) else {name: result}
 
@@ -131,7 +138,7 @@ def _numerically(model: Model, call: Callable, name: str, at: np.ndarray) -> dic
         values = {
             k: program(tuple(a.flat)).at(natural).reshape(a.shape)[()] for k, a in derived.items()
         }
-        return _named(call(fixed.unflatten(natural) | values), name)
+        return _named(call(_as_in_formulas(model, fixed.unflatten(natural)) | values), name)
 
     shapes = {key: np.shape(value) for key, value in results(at).items()}
     sizes = [int(np.prod(shape)) for shape in shapes.values()]
@@ -149,6 +156,7 @@ def of_function(model: Model, function: Callable, at: np.ndarray) -> list[Target
     if not callable(function):
         raise InputError(f"derive takes a function, such as lambda a, b: a - b; not {function!r}.")
     symbols = model.graph.parameters | {k: model.quantities[k] for k in model.derived}
+    symbols = _as_in_formulas(model, symbols)
     call = _caller(function, list(symbols))
     name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "derived")
     try:

@@ -41,7 +41,7 @@ def estimate_table(
     values = np.hstack([own, uncertainty.summarise(Scalars(derived, fixed.size))])
     names = [*fixed.element_names, *(target.name for target in derived)]
     shown = [bool(form.depends) for form in fixed.coordinates().natural] + [True] * len(derived)
-    return pd.DataFrame(values.T, names, ["estimate", "se"])[shown]
+    return pd.DataFrame(values.T, names, ["estimate", "se"])[np.array(shown, bool)]
 
 
 def _errors(model: Model, uncertainty: Uncertainty, reported_only: bool) -> np.ndarray:

@@ -60,6 +60,7 @@ class Wald(Uncertainty):
         self.coordinates, self.point, self.limits = coordinates, point, limits
         self.spread, self.flat = spread, flat
         self.natural = coordinates.backward(point)
+        self.undetermined = np.zeros(0, int)  # elements that have no meaning one by one
         held = np.zeros((len(point), len(limits)))
         for k, limit in enumerate(limits):
             held[limit.coordinate, k] = 1.0
@@ -112,12 +113,14 @@ class Wald(Uncertainty):
             values[moved] = limit[moved]
             edge = (values == self.coordinates.limits[0]) | (values == self.coordinates.limits[1])
             se[edge] = np.where(np.isinf(values[edge]), np.inf, np.nan)
+            se[[not element.depends for element in self.coordinates.natural]] = 0.0
+        se[self.undetermined] = np.inf
         return values, se
 
     def of(self, targets: list[Target]) -> tuple[np.ndarray, np.ndarray]:
         values, se = self.summarise(Scalars(targets, len(self.natural)))
         own = [(k, t.element) for k, t in enumerate(targets) if t.element is not None]
-        if own and self._paths:
+        if own and (self._paths or len(self.undetermined)):
             at, elements = map(list, zip(*own, strict=True))
             values[at], se[at] = (part[elements] for part in self.elements())
         return values, se
@@ -162,8 +165,8 @@ class Wald(Uncertainty):
         names = self.coordinates.names
         return [
             {names[k]: direction[k] / direction[np.argmax(np.abs(direction))] for k in moved}
-            for direction in self.flat.T
-            for moved in [np.flatnonzero(direction)]
+            for direction in self.flat.T * ~self.coordinates.redundant
+            if len(moved := np.flatnonzero(direction))
         ]
 
     def findings(self) -> list[str]:
@@ -171,7 +174,10 @@ class Wald(Uncertainty):
         lines, coordinates = [], self.coordinates
         flat = self.flat_directions()
         if alone := [name for direction in flat if len(direction) == 1 for name in direction]:
-            lines.append(f"Not identified: {', '.join(alone)}. The fit does not depend on it.")
+            offset = ", or a learned function offsets it" if coordinates.redundant.any() else ""
+            lines.append(
+                f"Not identified: {', '.join(alone)}. The fit does not depend on it{offset}."
+            )
         for direction in (direction for direction in flat if len(direction) > 1):
             moves = ", ".join(f"{name} by {rate:+.4g}" for name, rate in direction.items())
             lines.append(
@@ -183,8 +189,12 @@ class Wald(Uncertainty):
         sides |= {k: np.sign(z) for k, z in enumerate(self.extended) if np.isinf(z)}
         for k, side in sides.items():
             name, element = coordinates.names[k], coordinates.elements[k]
-            value = values[element] if element >= 0 else self.extended[k]
-            if np.isinf(value):
+            value, owner, fixed = values[element], coordinates.owners[k], coordinates.fixed
+            if element < 0:
+                span = fixed.spans[owner]
+                edge = fixed.parameters[owner].describe_edge
+                lines.append(edge(owner, fixed.element_names[span], values[span]))
+            elif np.isinf(value):
                 which = "a lower" if side > 0 else "an upper"
                 lines.append(
                     f"{name} → {'' if side > 0 else '−'}∞: the data give only {which} bound."
@@ -195,4 +205,6 @@ class Wald(Uncertainty):
                 )
         if sides:
             lines.append("The other standard errors are conditional on this.")
-        return lines
+        if len(self.undetermined):
+            lines.append("Standard errors allow for the weights that the data determine.")
+        return list(dict.fromkeys(lines))

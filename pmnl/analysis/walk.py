@@ -6,12 +6,12 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.composite import Composite
-from pmnl.backend.expressions import Expr
+from pmnl.backend.expressions import PARAMETER, Expr, variable
 from pmnl.estimators.base import Optimum
 from pmnl.estimators.kinks import simplex_search
 from pmnl.estimators.newton import State
 from pmnl.estimators.optimiser import new_search
-from pmnl.estimators.probes import push, settle
+from pmnl.estimators.probes import jitter, push, settle
 
 _STIFFNESS = 100.0
 _MOST_STEPS = 150
@@ -45,6 +45,11 @@ class Walk:
     def __init__(self, optimum: Optimum, quantity: Expr):
         self.optimum, size = optimum, len(optimum.point)
         self.search = new_search(optimum.objective, optimum.typical)
+        for limit in optimum.limits:  # beyond the point that stands for infinity is only rounding
+            if quantity is not variable(PARAMETER, limit.coordinate):
+                ends = [self.search.lower.copy(), self.search.upper.copy()]
+                ends[limit.side > 0][limit.coordinate] = optimum.point[limit.coordinate]
+                self.search = replace(self.search, lower=ends[0], upper=ends[1])
         self.is_coordinate = quantity.op is ops.INPUT
         self._quantity = Composite(quantity, [], (), size)
         value, gradient = self._quantity(optimum.point, 1)
@@ -57,7 +62,7 @@ class Walk:
         self.first_step = min(se, magnitude) if se > 0 else magnitude / 8
         if any(gradient @ direction != 0 for direction in loose):
             self.first_step = max(self.first_step, magnitude / 16)
-        self._stiffness = 1.0
+        self._stiffness, self.blur = 1.0, 0.0
         if not self.is_coordinate:
             old = self.search
             extended = zip(
@@ -91,7 +96,7 @@ class Walk:
         if not self.is_coordinate:
             rise -= slope * slope / self._stiffness / 2
         station = Station(value, rise if state.finite else np.inf, slope, point)
-        if station.rise < -1e-3:
+        if station.rise < -1e-3 - 20 * self.blur:
             raise BetterOptimumError(station)
         return station
 
@@ -117,6 +122,12 @@ class Walk:
             state = simplex_search(search, state, axes, patience=1)
         elif thorough and state.finite:
             state = settle(search, state, self._others).state
+        self.blur = 0.0
+        if state.finite and (
+            abs(value - self.start.value) > 4 * self.scale
+            or state.value < self.optimum.value - 1e-3
+        ):
+            self.blur = max(jitter(search, state, i) for i in range(len(point)))
         self.last = self._station(state)
         return self.last
 
@@ -144,6 +155,9 @@ class Walk:
                     reach = abs(outside.value - inside.value) + height / abs(outside.slope)
                     step = min(step, reach)
             found = self.go(inside, value, step)
+            outward = outside is None and side * found.value > abs(self.start.value)
+            if outward and self.blur > 1e-4 and found.rise < height + 20 * self.blur:
+                return self._edge(side), False  # as far as arithmetic can follow it, it stays low
             if outside is None and found.rise > inside.rise + 4 * height + 4:
                 # So steep a rise may only mean that the other parameters lost their way.
                 if step > 1e-12 * max(abs(inside.value), self.first_step):

@@ -83,7 +83,10 @@ class Composite:
         stack = stack.reshape(*batch, height, size)
         hessian, slopes = stack[..., 1 : 1 + size, :], stack[..., 1 + size :, :]
         for part, span in zip(parts, self.spans, strict=True):
-            hessian += slopes[..., span, :].swapaxes(-1, -2) @ part[2] @ slopes[..., span, :]
+            own = slopes[..., span, :]
+            if not np.isfinite(own.sum()):  # an infinite slope of a value that the sum is linear in
+                own = np.where(part[2].any(axis=-1)[..., None], own, 0.0)
+            hessian += own.swapaxes(-1, -2) @ part[2] @ own
         return [value, stack[..., 0, :], hessian]
 
     def compile(self, order: int) -> None:

@@ -42,6 +42,8 @@ class Optimum:
         A column for each direction along which the objective does not change.
     typical
         Each coordinate's least magnitude, for later searches.
+    held
+        Redundant weights that add nothing to the rest, and that `spread` takes as given.
     kinked
         Whether the objective has no Hessian there, so that `spread` comes from the rows' scores.
     """
@@ -56,6 +58,7 @@ class Optimum:
     iterations: int
     problems: tuple[str, ...]
     kinked: bool = False
+    held: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
+from pytensor import config
 from pytensor.compile.mode import Mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -30,7 +31,7 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
     )
     # Compiling would take longer than all the iterations.
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(include=["merge"]))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), config.change_flags(cxx=""):
         warnings.simplefilter("ignore")  # the verdict that follows replaces SciPy's
         try:
             point, result = pm.find_MAP(
@@ -68,6 +69,8 @@ class MAP(Method):
         objective = Objective(dm, priors=True, constants=constants)
         point = objective.starting_point(start)
         objective.refuse_start(point, objective(point))
+        if objective.coordinates.redundant.any():  # a second search would only find another mode
+            return minimise(objective, point, self.max_iterations)
         steps = min(_FIRST_STEPS, self.max_iterations // 2)
         hint, used = _find_map(objective, point, steps) if steps and len(point) else (None, 0)
         found = minimise(objective, point, self.max_iterations - used, hint)

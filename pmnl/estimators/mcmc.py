@@ -8,11 +8,12 @@ import pandas as pd
 
 from pmnl.backend.native import NativeGradient
 from pmnl.errors import InputError, check_count, check_fraction, listing
-from pmnl.estimators import nuts
+from pmnl.estimators import nuts, redundancy
 from pmnl.estimators.base import Draws, Method, Values
 from pmnl.estimators.optimiser import minimise
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
+from pmnl.parameters.priors import family
 from pmnl.progress import progress
 
 MAX_R_HAT = 1.01
@@ -48,7 +49,7 @@ class MCMC(Method):
     target_accept: float | None = None
     max_draws: int = 50_000
     log_likelihood: bool | None = None
-    random_seed: Any = None
+    random_seed: int | None = None
     progressbar: bool = True
 
     def __post_init__(self) -> None:
@@ -56,6 +57,8 @@ class MCMC(Method):
             check_count(name, getattr(self, name), least)
         if self.draws is not None:
             check_count("draws", self.draws, 10)
+        if self.random_seed is not None:
+            check_count("random_seed", self.random_seed, 0)
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
@@ -67,13 +70,15 @@ class MCMC(Method):
             raise InputError(f"{self.draws:,} draws exceed the limit of {most:,} for this model.")
         most = min(most, self.max_draws)
         generator = np.random.default_rng(self.random_seed)
-        initial = _initial_points(objective, objective.starting_point(start))
+        point = objective.starting_point(start)
         size, gradient = objective.coordinates.size, NativeGradient(objective.log_density)
         # Correlations are worth learning while there are far more tuning draws than dimensions.
         adaptation = {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": 2.0}
         draws = self.draws or min(most, max(1000, 5 * self.ess // 2))
         target = self.target_accept or _TARGETS[0]
+        plain = ~objective.coordinates.redundant
         with progress(self.progressbar) as report:
+            initial = _initial_points(objective, point)
             for run in range(1, MAX_RUNS + 1):
                 points, statistics = nuts.sample(
                     gradient,
@@ -91,7 +96,7 @@ class MCMC(Method):
                 diagnostics = _diagnose(objective, natural)
                 divergences = int(statistics["diverging"].sum())
                 settings = {"runs": run, "target_accept": target, "divergences": divergences}
-                wanted = min(most, int(draws * self._shortfall(diagnostics, points)))
+                wanted = min(most, int(draws * self._shortfall(diagnostics, points[..., plain])))
                 higher = (
                     next((t for t in _TARGETS if t > target), target) if divergences else target
                 )
@@ -161,7 +166,14 @@ def _require_priors(objective: Objective) -> None:
 def _initial_points(objective: Objective, start: np.ndarray) -> Any:
     """Starts about twice as dispersed as the posterior looks from its mode."""
     mode = minimise(objective, start, max_iterations=500)
-    ordinary = not (mode.problems or mode.limits or mode.flat.size)
+    endless = [limit.coordinate for limit in mode.limits] + [*np.flatnonzero(mode.flat.any(axis=1))]
+    priors = {k: objective.fixed.priors[objective.coordinates.owners[k]] for k in endless}
+    if improper := [k for k, p in priors.items() if p is not None and "Flat" in family(p)]:
+        raise InputError(
+            f"The posterior cannot be normalised: neither the data nor the flat prior limit "
+            f"{listing(objective.coordinates.names[k] for k in improper)}. Give it a proper prior."
+        )
+    ordinary = not (mode.problems or mode.limits or mode.flat.size or mode.held)
     centre, spread = (mode.point, 2 * mode.spread) if ordinary else (start, np.diag(mode.typical))
     # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
     grid = 2.0 ** np.floor(np.log2(1e-2 / np.linalg.norm(np.linalg.inv(spread), axis=0)) + 0.3)
@@ -181,12 +193,12 @@ def _initial_points(objective: Objective, start: np.ndarray) -> Any:
 def _diagnose(objective: Objective, natural: np.ndarray) -> pd.DataFrame:
     from arviz_stats.base import array_stats
 
-    free = [k for k, element in enumerate(objective.coordinates.natural) if element.depends]
-    draws = np.moveaxis(natural, -1, 0)[free]
+    watched = redundancy.watched(objective, natural)
+    draws = np.array(list(watched.values()))
     with np.errstate(all="ignore"):
         columns = {
             "r_hat": array_stats.rhat(draws),
             "ess_bulk": array_stats.ess(draws, method="bulk"),
             "ess_tail": array_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
         }
-    return pd.DataFrame(columns, index=[objective.fixed.element_names[k] for k in free])
+    return pd.DataFrame(columns, index=list(watched))

@@ -7,10 +7,13 @@ current magnitudes, which makes the path independent of units.
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 # Takes a point, and optionally the highest order wanted, to the value and its derivatives.
 Function = Callable[..., list[np.ndarray]]
@@ -27,6 +30,16 @@ class State(NamedTuple):
     @property
     def finite(self) -> bool:
         return math.isfinite(self.value + self.gradient.sum() + self.hessian.sum())
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def single_threaded_blas(size: int) -> AbstractContextManager:
+    """BLAS starts threads for matrices too small to gain, and they spin if the cores are busy."""
+    return _blas().limit(limits=1) if 20 < size < 1000 else nullcontext()
 
 
 def noise(value: float) -> float:

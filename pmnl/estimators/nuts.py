@@ -13,6 +13,7 @@ import numpy as np
 from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import thread_count
 from pmnl.backend.native import NativeGradient
+from pmnl.errors import InputError
 
 _COPY = """\
 def kernel(size, expanded, point, out, context):
@@ -88,9 +89,14 @@ def sample(
                 trace = sampler.wait(timeout=0.2)
             except TimeoutError:
                 report(done[0], chains * (tune + draws))
-    finally:
-        if trace is None:  # interrupted: stop the threads before their memory goes
-            sampler.cancel()
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise InputError(
+                "The sampler reached a region where the posterior has no slope, so it may be "
+                "impossible to normalise. Give every parameter a proper prior."
+            ) from error
+        sampler.cancel()  # stop the threads before their memory goes
+        raise
     import pyarrow
 
     def gather(batches: list[Any], name: str) -> np.ndarray:

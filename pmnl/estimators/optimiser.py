@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from pmnl.errors import listing
+from pmnl.estimators import redundancy
 from pmnl.estimators.base import Limit, Optimum
 from pmnl.estimators.kinks import across_kinks
-from pmnl.estimators.newton import Search, State, equilibrated, newton_step
+from pmnl.estimators.newton import Search, State, equilibrated, newton_step, single_threaded_blas
 from pmnl.estimators.probes import Settled, settle, tangent
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
@@ -58,7 +59,7 @@ def _problems(search: Search, state: State, moving: np.ndarray, names: np.ndarra
 def _conclude(search: Search, objective: Objective, found: Settled, iterations: int) -> Optimum:
     state, limits, flat = found.state, found.limits, found.flat
     coordinates, point = objective.coordinates, state.point
-    moving = np.ones(len(point), bool)
+    moving = ~coordinates.redundant
     moving[[*flat, *limits]] = False
     if search.boxed:
         for i in np.flatnonzero(
@@ -71,6 +72,11 @@ def _conclude(search: Search, objective: Objective, found: Settled, iterations: 
                 back = np.outer([4, 2, 0], limit.side * (np.arange(len(point)) == i))
                 limits[i] = replace(limit, path=point - back)
     problems = _problems(search, state, moving, np.array(coordinates.names))
+    if not problems and (vague := [coordinates.names[i] for i in found.vague if moving[i]]):
+        problems.append(
+            f"The objective is almost level along {listing(vague)}, but neither flat nor at a "
+            "limit that could be confirmed. The data may not determine it."
+        )
     spread = np.zeros((len(point), int(moving.sum())))
     if moving.any():
         values, vectors = equilibrated(state.hessian[moving][:, moving])
@@ -116,17 +122,20 @@ def minimise(
     state = search.at(start)
     if not state.finite:
         objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])
-    with progress() as report:
+    with progress() as report, single_threaded_blas(len(start)):
         search.on_step = lambda: report(f"Optimising: step {max_iterations - search.steps_left}")
         if rough := _head_start(objective, start, max_iterations):
             hint, search.steps_left = rough.point, max_iterations - rough.iterations
         if hint is not None:
             hinted = search.at(search.clip(hint))
             state = hinted if hinted.finite and hinted.value < state.value else state
+        state = redundancy.train(objective, search, state)
         if state.point is start and objective.spread_only.any():
             # With a residual SD of the wrong size, the first steps would go astray to offset it.
             state = search.descend(state, objective.spread_only, tolerance=0.1)
         search.calibrate(state)
-        found = settle(search, state, np.ones(len(start), bool))
+        found = settle(search, state, ~objective.coordinates.redundant)
     optimum = _conclude(search, objective, found, max_iterations - search.steps_left)
+    if objective.coordinates.redundant.any():
+        return redundancy.release(optimum, search, found.state)
     return across_kinks(optimum, search) if search.steps_left > 0 else optimum

@@ -82,8 +82,9 @@ def push(search: Search, state: State, i: int, target: float, others: np.ndarray
     guesses = [point + distance * direction for distance in distances]
     rates = np.divide(direction, point, out=np.zeros(len(point)), where=point != 0)
     guesses += [point * np.exp(distance * rates) for distance in distances]
+    guesses += [point.copy(), *([point * (target / x)] if target * x > 0 else [])]
     best = None
-    for guess in [*guesses, point.copy()]:
+    for guess in guesses:
         guess[i] = target
         trial = search.at(search.clip(guess))
         if trial.finite and (best is None or trial.value < best.value):
@@ -93,19 +94,26 @@ def push(search: Search, state: State, i: int, target: float, others: np.ndarray
     return trial._replace(value=np.inf) if best is None else search.descend(best, others, most=200)
 
 
+def jitter(search: Search, state: State, i: int) -> float:
+    """How much rounding moves the objective here. Far out, as in log-gamma, it can be a lot."""
+    step = 1e-9 * search.magnitudes(state.point)[i] * (np.arange(len(state.point)) == i)
+    values = [search.function(search.clip(state.point + k * step), 0)[0] for k in (-1, 1, 2)]
+    return float(np.nan_to_num(np.abs(np.diff([values[0], state.value, *values[1:]], 3)).max()))
+
+
 @dataclass
 class _Ladder:
     """The states reached on one side before the objective rose, if it ever did."""
 
     side: int
-    states: list[State] = field(default_factory=list)
+    states: list[State]
+    end: State  # the last of them whose value is accurate
     is_open: bool = True
     is_ridge: bool = False
 
 
 def _climb(search: Search, state: State, i: int, side: int, others: np.ndarray) -> _Ladder:
-    ladder, level = _Ladder(side, [state]), _LEVEL + noise(state.value)
-    last_gain = np.inf
+    ladder, level = _Ladder(side, [state], state), _LEVEL + noise(state.value)
     for rung, target in enumerate(targets(search, state.point, i, side)):
         last = ladder.states[-1]
         target = min(max(target, search.lower[i]), search.upper[i])
@@ -117,17 +125,15 @@ def _climb(search: Search, state: State, i: int, side: int, others: np.ndarray) 
             moved = np.abs(trial.point - state.point) * np.sqrt(np.abs(state.hessian.diagonal()))
             ladder.is_ridge = bool((moved[others] > 0.01).any())
         outward = side * target > 0 or not search.has_units[i]
-        # Far out, rounding in functions such as log-gamma outgrows the last real gains.
-        arrived = rung > 2 and last_gain < 1e-4 and state.value - last.value > level and outward
-        if arrived and not -level < gain < 2 * last_gain + level:
-            ladder.is_open = abs(gain) < 1e-2 or not trial.finite
-            if ladder.is_open:
-                break
-        if ladder.is_ridge or trial.value > min(last.value, state.value) + level:
+        unclear = outward and level < abs(gain) < 0.1
+        blur = 5 * max(jitter(search, trial, i), jitter(search, last, i)) if unclear else 0.0
+        if ladder.is_ridge or trial.value > min(last.value, ladder.end.value) + level + blur:
             ladder.is_open = False
             break
         ladder.states.append(trial)
-        last_gain = gain
+        ladder.end = trial if blur < _GAIN or gain > 10 * blur else ladder.end
+        if blur > 1e-4 and rung and gain < 10 * blur:
+            break
         far = rung >= (3 if search.has_units[i] else 6) and abs(target) >= abs(state.point[i])
         if far and outward and abs(gain) < level:
             break
@@ -136,10 +142,14 @@ def _climb(search: Search, state: State, i: int, side: int, others: np.ndarray) 
 
 @dataclass(frozen=True)
 class Finding:
-    """The best state found, and whether the coordinate is flat or has reached a limit."""
+    """The best state found, and whether the coordinate is flat or has reached a limit.
+
+    It is vague if it is neither, and the objective is not quadratic in it either.
+    """
 
     state: State
     is_flat: bool = False
+    is_vague: bool = False
     limit: Limit | None = None
 
 
@@ -154,18 +164,18 @@ def probe(search: Search, state: State, i: int, free: np.ndarray) -> Finding:
         ladders.append(_climb(search, state, i, side, others))
         if ladders[-1].is_ridge:
             return Finding(state, is_flat=True)
-    best = min(ladders, key=lambda ladder: ladder.states[-1].value)
-    gained = best.states[-1].value < state.value - _GAIN
+    best = min(ladders, key=lambda ladder: ladder.end.value)
+    gained = best.end.value < state.value - _GAIN
     if not gained:
         best = max(ladders, key=lambda ladder: ladder.is_open)
-    end = best.states[-1]
+    end = best.end
     if not best.is_open:
-        return Finding(end if gained else state)
+        return Finding(end if gained else state, is_vague=not gained)
     if not gained and all(ladder.is_open and len(ladder.states) > 1 for ladder in ladders):
         return Finding(state, is_flat=True)
     if end.point[i] in (search.lower[i], search.upper[i]):
         return Finding(end, limit=Limit(i, best.side, None))
-    if len(best.states) < 3 or best.states[-2].value - end.value > 1e-4:
+    if len(best.states) < 3 or best.states[-2].value - end.value > 1e-3:
         return Finding(end)
     return Finding(end, limit=Limit(i, best.side, np.array([s.point for s in best.states[-3:]])))
 
@@ -175,6 +185,7 @@ class Settled:
     state: State
     limits: dict[int, Limit] = field(default_factory=dict)
     flat: list[int] = field(default_factory=list)
+    vague: list[int] = field(default_factory=list)
 
 
 def settle(search: Search, state: State, free: np.ndarray) -> Settled:
@@ -199,4 +210,9 @@ def settle(search: Search, state: State, free: np.ndarray) -> Settled:
             found.flat.append(i)
         elif finding.limit:
             found.limits[i] = finding.limit
+        size = search.magnitudes(state.point)[i]
+        found.vague = [k for k in found.vague if k in cleared]
+        direction = tangent(state, i, free & (np.arange(len(free)) != i))
+        if finding.is_vague and direction @ state.hessian @ direction * size**2 < 1e-9:
+            found.vague.append(i)
     return found

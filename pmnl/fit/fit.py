@@ -94,7 +94,7 @@ class Fit(Summarised):
         """For a maximum of the likelihood, the free parameters less the flat directions."""
         found = self.estimate
         if isinstance(found, Optimum) and not found.objective.priors:
-            return len(found.point) - found.flat.shape[1]
+            return len(found.point) - found.flat.shape[1] - len(found.held)
         return math.nan
 
     @property

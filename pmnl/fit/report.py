@@ -28,7 +28,11 @@ def _estimates(estimate: Estimate, uncertainty: Profiled | Posterior, method: st
     table = estimate_table(model, uncertainty)
     targets = [target for target in select(model, None) if target.name not in constants]
     ends = uncertainty.intervals(targets, 0.95, method).reindex(table.index)
-    table["se"] = table["se"].where(ends["lower_status"].notna())
+    fixed = model.fixed_effects
+    hidden = (k for k, p in fixed.parameters.items() if p.redundant and not p.calculate_se)
+    table = table.drop([weight for k in hidden for weight in fixed.element_names[fixed.spans[k]]])
+    ends = ends.reindex(table.index)
+    table["se"] = table["se"].where(ends["lower_status"].notna().to_numpy())
     table[["lower", "upper"]] = ends[["lower", "upper"]].astype(float)
     table["note"] = [
         "constant"
@@ -80,6 +84,8 @@ def summarise(
         facts |= {"draws": "{} chains × {:,}".format(*estimate.natural.shape), **estimate.settings}
         rounded = estimate.diagnostics.round({"r_hat": 3, "ess_bulk": 0, "ess_tail": 0})
         table = table.rename(columns={"estimate": "mean", "se": "sd"}).join(rounded)
+        if estimate.objective.coordinates.redundant.any():
+            notes.append("R-hat and effective sizes were judged on predictions, not on weights.")
         if not estimate.problems:
             tables, sensitive = _sensitivity(estimate)
             notes += sensitive

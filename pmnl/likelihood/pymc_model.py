@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -54,7 +55,10 @@ def _scales(dm: DataModel, priors: bool, start: np.ndarray) -> tuple[Any, np.nda
     centre = coordinates.forward(coordinates.inside(start))
     value, _, hessian = objective(centre)
     low, high = coordinates.limits
-    free = coordinates.has_units & (np.isinf(low) & np.isinf(high))[coordinates.elements]
+    free = (
+        coordinates.has_units
+        & np.append(np.isinf(low) & np.isinf(high), True)[coordinates.elements]
+    )
     with np.errstate(all="ignore"):
         reach = np.sqrt((1 + np.abs(value)) / np.abs(hessian.diagonal()))
         scale = np.fmin(np.where(centre == 0, np.inf, np.abs(centre)), reach)
@@ -79,7 +83,7 @@ def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Mo
     name = outcome.name + _SUFFIX[term.censoring]
     # Checks would raise once vectorised, where PyMC no longer finds them to make them -inf.
     density = rewrite_graph(
-        clone_replace(outcome.log_density_graph(term.censoring)),
+        rewrite_pregrad(clone_replace(outcome.log_density_graph(term.censoring))),
         include=(),
         custom_rewrite=dfs_rewriter(local_check_parameter_to_ninf_switch),
     )
@@ -109,12 +113,13 @@ def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Mo
     axes = {f"{name}_row": dm.table.frame.index[term.rows].to_flat_index()}
     axes |= {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
     model.add_coords(axes)
+    width = len(outcome.columns) if outcome.value.ndim else ""
     pm.CustomDist(
         name,
         *arguments,
         logp=logp,
         random=random,
-        signature=f"{','.join(f'({c})' for c in core)}->({'k' * outcome.value.ndim})",
+        signature=f"{','.join(f'({c})' for c in core)}->({width})",
         dtype=outcome.value.dtype,
         observed=observed,
         dims=tuple(axes),
@@ -145,7 +150,9 @@ def build(
                 prior = parameter.sampling_prior() if priors else None
                 options = {"default_transform": transform, "dims": tuple(axes) or None}
                 free = _register(model, name, prior, np.asarray(inside[name]), **options)
-                variable = pt.where(held, variable, free) if held.any() else free
+                variable = (
+                    parameter.complete(pt.where(held, variable, free)) if held.any() else free
+                )
             parameters[graph.parameters[name]] = (
                 pt.specify_shape(variable, shape) if shape else variable
             )

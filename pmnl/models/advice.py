@@ -14,7 +14,10 @@ _BY_CODE = [
     (r"\b(np|numpy)\.(where|select|piecewise)\b", "Write pm.math.where(condition, a, b)."),
     (r"\b(np|numpy)\.(maximum|fmax)\b|(?<![.\w])max\(", "Write pm.math.maximum(a, b)."),
     (r"\b(np|numpy)\.(minimum|fmin)\b|(?<![.\w])min\(", "Write pm.math.minimum(a, b)."),
-    (r"(?<![.\w])(?:math|np|numpy|scipy\.special|special)\.(\w+)\(", None),
+    (
+        r"\b(?<!pm\.)(?:math|np|numpy|special)\.(\w+)\(",
+        "Write pm.math.{} or its like.",
+    ),
     (r"\bin\b", 'Write (x == "a") | (x == "b") instead of `in`.'),
 ]
 # Then against the error's own message.
@@ -29,7 +32,7 @@ _BY_MESSAGE = [
         "Use the distribution's .dist, as in pm.Normal.dist(mu, sigma).",
     ),
     (
-        r"indices must be|valid indices|as an index|as indices|[Ee]xpected an integer|integer type",
+        r"indices|Python integer|as an index|[Ee]xpected an integer|integer type",
         "To index by a covariate, declare it with `levels=[...]`, and index a RealVector or "
         "pm.math.stack([...]).",
     ),
@@ -41,8 +44,7 @@ def _advice(code: str, message: str) -> str:
     if re.search(r"TensorVariable|Python boolean|ufunc|sequence", message):
         for pattern, advice in _BY_CODE:
             if match := re.search(pattern, code):
-                instead = f"Write pm.math.{match.group(1)} or its like in pytensor.tensor."
-                return f"{_SYMBOLIC} {advice or instead}"
+                return f"{_SYMBOLIC} {advice.format(*match.groups())}"
     for pattern, advice in _BY_MESSAGE:
         if re.search(pattern, message):
             return f"{_SYMBOLIC} {advice}"

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import applys_between
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
@@ -69,7 +69,7 @@ class Graph:
             if feature.levels is not None and feature.equals is None
         }
         names = {symbol: name for name, symbol in self.parameters.items()}
-        for node in applys_between([], outputs) if factors else ():
+        for node in toposort(outputs) if factors else ():
             for k, used in enumerate(node.inputs):
                 if used not in factors:
                     continue
