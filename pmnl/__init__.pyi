@@ -3,6 +3,8 @@ from .analysis.information import CramerRao as CramerRao
 from .analysis.information import cramer_rao as cramer_rao
 from .analysis.profile import Profile as Profile
 from .display import Summary as Summary
+from .distributions.flow import NormalizingPlanarFlow as NormalizingPlanarFlow
+from .distributions.flow import NPFParameter as NPFParameter
 from .distributions.markov import ContinuousTimeDiscreteStatesHMM as ContinuousTimeDiscreteStatesHMM
 from .distributions.markov import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
 from .distributions.markov import DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM
@@ -11,9 +13,12 @@ from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import InputError as InputError
 from .errors import ModelError as ModelError
+from .estimators.focei import FOCEI as FOCEI
+from .estimators.laplace import Laplace as Laplace
 from .estimators.map import MAP as MAP
 from .estimators.mcmc import MCMC as MCMC
 from .estimators.mle import MLE as MLE
+from .estimators.quadrature import GHQuadrature as GHQuadrature
 from .fit.compare import Comparison as Comparison
 from .fit.compare import compare as compare
 from .fit.fit import Fit as Fit
@@ -22,6 +27,7 @@ from .likelihood.data_model import DataModel as DataModel
 from .models.covariate import Covariate as Covariate
 from .models.model import Model as Model
 from .models.model import model as model
+from .models.random_effect import RandomEffect as RandomEffect
 from .parameters.covariance import RealDiagonalMatrix as RealDiagonalMatrix
 from .parameters.covariance import RealPSDMatrix as RealPSDMatrix
 from .parameters.fixed_effects import FixedEffects as FixedEffects
@@ -40,10 +46,10 @@ from .plots.cutoff_spread import plot_cutoff_spread as plot_cutoff_spread
 from .plots.fits import plot_fits as plot_fits
 from .plots.observations import plot_observation_distributions as plot_observation_distributions
 from .plots.profile import plot_profile as plot_profile
+from .plots.states import plot_hidden_states as plot_hidden_states
 from .studies.cutoff_result import CutoffStudy as CutoffStudy
 from .studies.cutoffs import cutoff_study as cutoff_study
 from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
 from .studies.prior_bounds import prior_bound_study as prior_bound_study
 from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
-from .plots.states import plot_hidden_states as plot_hidden_states

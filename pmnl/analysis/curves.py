@@ -9,24 +9,26 @@ from pmnl.backend.expressions import Expr
 from pmnl.backend.rows import row_function
 from pmnl.likelihood.expectation import rules
 from pmnl.likelihood.law import Law
+from pmnl.likelihood.lift import Lift
 
 
 class Curve:
     """An expression of parameters and covariates, at `count` rows."""
 
-    def __init__(self, expression: Expr, size: int, data: dict[int, np.ndarray], count: int):
-        self.expression, self.size, self.data, self.count = expression, size, data, count
-        self._function = row_function((expression,), size)
+    def __init__(self, expression: Expr, lift: Lift, data: dict[int, np.ndarray], count: int):
+        self.expression, self.lift, self.data, self.count = expression, lift, data, count
+        self._function = row_function((expression,), lift.size)
 
     def part(self, span: slice) -> "Curve":
         data = {k: column[span] for k, column in self.data.items()}
-        return Curve(self.expression, self.size, data, len(range(self.count)[span]))
+        return Curve(self.expression, self.lift.part(span), data, len(range(self.count)[span]))
 
     def __call__(self, natural: np.ndarray) -> np.ndarray:
-        return self._function(natural.T[..., None], self.data, self.count)[0]
+        return self._function(self.lift(natural.T[..., None]), self.data, self.count)[0]
 
     def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        return self._function.slopes(natural[:, None], rates.T[..., None], self.data, self.count)[0]
+        at, along = self.lift(natural[:, None]), self.lift(rates.T[..., None])
+        return self._function.slopes(at, along, self.data, self.count)[0]
 
 
 @dataclass
@@ -37,7 +39,7 @@ class IntegratedMean:
     most_points: ClassVar[int] = 200
 
     def __post_init__(self) -> None:
-        self.count = len(self.law.rows)
+        self.count, self.lift = len(self.law.rows), self.law.lift
 
     def part(self, span: slice) -> "IntegratedMean":
         return replace(self, law=self.law.part(span))
@@ -45,7 +47,9 @@ class IntegratedMean:
     def __call__(self, natural: np.ndarray) -> np.ndarray:
         law = self.law.part(np.tile(np.arange(self.count), len(natural)))
         means = np.empty(len(law.rows))
-        for span, _, values, masses in rules(law, np.repeat(natural.T, self.count, axis=1)):
+        local = self.lift(natural.T[..., None])
+        local = np.broadcast_to(local, (*local.shape[:2], self.count)).reshape(len(local), -1)
+        for span, _, values, masses in rules(law, local):
             means[span] = (values * masses).sum(axis=0)
         return means.reshape(len(natural), self.count)
 
@@ -63,5 +67,5 @@ def outcome_mean(law: Law, column: int) -> Curve | IntegratedMean:
     mean = law.outcome.mean()
     if mean is None:
         return IntegratedMean(law)
-    function, data = law.bind(mean[column : column + 1])
-    return Curve(mean[column], function.size, data, len(law.rows))
+    data = law.bind(mean[column : column + 1])[1]
+    return Curve(mean[column], law.lift, data, len(law.rows))

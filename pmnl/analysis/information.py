@@ -15,13 +15,15 @@ from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.expectation import rules
+from pmnl.likelihood.integrals import Gaussian
 from pmnl.likelihood.law import Law
+from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _SIMULATIONS = 200_000  # in all, for a multivariate outcome that is not normal
-_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov outcome, at most
+_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov or mixed model
 _NUMBERS_AT_ONCE = 2**21
 _FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
 
@@ -92,6 +94,22 @@ def _chain_scores(
         for term, bound in zip(other.terms, other.sums, strict=True):
             if term.outcome is outcome:
                 yield bound.by_block(natural, rates.T).T / np.sqrt(repeats)
+
+
+def _marginal_scores(
+    dm: DataModel, held: Mapping[str, Any], natural: np.ndarray, point: np.ndarray
+) -> list[np.ndarray]:
+    """The same for the marginal likelihood, from the scores of simulated units."""
+    scores: list[np.ndarray] = []
+    for frame in islice(simulations(dm, natural, np.random.default_rng(0)), 1000):
+        scores.append(
+            Marginal(dm.with_data(frame), Gaussian(), False, held).evaluate(point, None).scores
+        )
+        if np.isnan(scores[-1]).any():
+            raise InputError("At these values, the random effects of a simulation have no mode.")
+        if len(scores) * len(scores[0]) > _CHAINS:
+            break
+    return [part / np.sqrt(len(scores)) for part in scores]
 
 
 def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -181,7 +199,12 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
         raise InputError("Every parameter is known, so there is nothing to bound.")
     rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
     root, simulated = np.zeros((size, size)), []
-    for name, found in dm.observations.items():
+    if dm.effects is not None:
+        simulated = [f"{', '.join(dm.observations)}, under Laplace's approximation,"]
+        root = np.linalg.qr(
+            np.vstack([root, *_marginal_scores(dm, held, natural, point)]), mode="r"
+        )
+    for name, found in dm.observations.items() if dm.effects is None else ():
         outcome = dm.model.outcomes[name]
         if isinstance(outcome, ChainOutcome):
             simulated.append(name)

@@ -20,7 +20,8 @@ class Posterior(Uncertainty):
 
     def __init__(self, draws: Draws):
         self.objective = draws.objective
-        self.natural = draws.natural.reshape(-1, draws.natural.shape[-1])
+        self.long = draws.long.reshape(-1, draws.long.shape[-1])
+        self.natural = self.long[:, : draws.objective.fixed.size]
 
     def thinned(self, most: int) -> np.ndarray:
         return self.natural[:: -(-len(self.natural) // most)]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmnl.analysis.curves import Curve, outcome_mean
+from pmnl.analysis.effects import with_effects
 from pmnl.analysis.markov import ChainLaw, Smoothed, as_labels, state_names
 from pmnl.analysis.targets import link_range
 from pmnl.analysis.uncertainty import Function, Uncertainty
@@ -45,7 +46,7 @@ class Predicted:
             return outcome_mean(Law(dm, self.outcome, rows, table), self.column)
         assert self.expression is not None
         data = dm.columns([self.expression], rows, table)
-        return Curve(self.expression, dm.model.fixed_effects.size, data, len(rows))
+        return Curve(self.expression, dm.lift(rows, table), data, len(rows))
 
     def range(self) -> tuple[float, float]:
         if self.expression is not None:
@@ -120,10 +121,12 @@ def _band(
     rows: np.ndarray,
     interval: str,
     probability: float,
+    individual: bool,
 ) -> np.ndarray:
     curve = what.curve(dm, table, rows)
-    band = uncertainty.band(curve, probability, what.range())
+    band = with_effects(dm, uncertainty, individual).band(curve, probability, what.range())
     if interval == "observation":
+        uncertainty = with_effects(dm, uncertainty, individual, fresh=True)
         if what.outcome is None or what.state is not None:
             raise InputError(f"{what.name!r} is not an outcome, so it has no observation interval.")
         known = np.flatnonzero(np.isfinite(band).all(axis=0))
@@ -144,6 +147,7 @@ def predict(
     outcome: str | None,
     interval: str,
     probability: float,
+    level: str,
 ) -> pd.DataFrame:
     table = dm.table if frame is None else Table(frame, dm.primary_id)
     groups: dict[Any, np.ndarray] = {outcome: np.arange(table.rows)}
@@ -157,11 +161,21 @@ def predict(
         if len(rows):
             try:
                 cases = [(uncertainty, probability), *uncertainty.alternatives(probability)]
-                bands = np.array([_band(dm, u, what, table, rows, interval, p) for u, p in cases])
+                bands = np.array(
+                    [
+                        _band(dm, u, what, table, rows, interval, p, level == "individual")
+                        for u, p in cases
+                    ]
+                )
                 result[:, rows] = bands[0, 0], bands[:, 1].min(axis=0), bands[:, 2].max(axis=0)
             except IndexError as error:
                 raise InputError(str(error)) from None
-    return pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
+    predicted = pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
+    if dm.effects is not None:
+        known = [(g.grouping.find(table) >= 0) & (level == "individual") for g in dm.effects.groups]
+        used = np.any(known, axis=0).astype(int) + np.all(known, axis=0)
+        predicted["level"] = np.array(["population", "partial", "individual"])[used]
+    return predicted
 
 
 def density(
@@ -169,6 +183,7 @@ def density(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values across one row's predictive distribution, and the density or probability of each."""
     what, rows = resolve(dm, outcome), np.array([row])
+    uncertainty = with_effects(dm, uncertainty)
     if what.outcome is None or what.outcome.value.ndim:
         raise InputError(
             f"{what.name!r} is not a univariate outcome, so it has no density to draw."

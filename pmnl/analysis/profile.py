@@ -151,7 +151,8 @@ class Profiled(Wald):
         the part of the likelihood ratio that it has not used to spend on the other parameters."""
         if level not in self._alternatives:
             found, radius = [], normal_quantile(level)
-            for limit in () if self.optimum.problems else self.limits:
+            unusable = self.optimum.problems or self.optimum.objective.dm.effects
+            for limit in () if unusable else self.limits:
                 walk = Walk(self.optimum, variable(PARAMETER, limit.coordinate))
                 for share in (0.3, 0.6, 0.85, 0.999):
                     with suppress(BetterOptimumError):

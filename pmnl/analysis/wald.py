@@ -1,5 +1,6 @@
 """The delta method around one point."""
 
+from copy import copy
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -71,11 +72,24 @@ class Wald(Uncertainty):
         function = row_function(coordinates.natural, coordinates.size)
         self._rates = function.slopes(point[:, None], directions, {}, directions.shape[1]).T
         self._paths = [limit.path for limit in limits if limit.path is not None]
+        self._directions, self.own_rates = directions, self._rates[:0]
+
+    def extended_by(self, centre: np.ndarray, drift: np.ndarray, roots: np.ndarray) -> "Wald":
+        """For longer vectors, whose extra part is at `centre`, moves by `drift` with the
+        coordinates, and has the rows of `roots` as further directions of spread."""
+        wider, size = copy(self), len(self.natural)
+        wider.natural, wider.own_rates = (
+            np.append(self.natural, centre),
+            np.pad(roots, ((0, 0), (size, 0))),
+        )
+        rates = np.concatenate([self._rates, self._directions.T @ drift.T], axis=1)
+        wider._rates = np.insert(rates, self.spread.shape[1], wider.own_rates, axis=0)
+        return wider
 
     @np.errstate(all="ignore")
     def _errors(self, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The standard errors that go with slopes along the spread, flat and held directions."""
-        count = self.spread.shape[1]
+        count = self.spread.shape[1] + len(self.own_rates)
         se = np.hypot.reduce(slopes[:count], axis=0, initial=0.0)
         if count < len(slopes):
             flat, held = np.split(np.abs(slopes[count:]), [self.flat.shape[1]])
@@ -89,7 +103,9 @@ class Wald(Uncertainty):
             values = piece(self.natural[None])[0]
             se = self._errors(values, piece.slopes(self.natural, self._rates))
             for path in self._paths:
-                along = piece(self.coordinates.backward(path))
+                natural = np.tile(self.natural, (3, 1))
+                natural[:, : self.coordinates.fixed.size] = self.coordinates.backward(path)
+                along = piece(natural)
                 away = runs_away(along, se)
                 values[away != 0], se[away != 0] = away[away != 0] * np.inf, np.inf
             parts.append((values, se))
@@ -130,15 +146,25 @@ class Wald(Uncertainty):
         margin = normal_quantile(level) * se
         return np.array([values, *(_on_scale(values, k * margin, *ends) for k in (-1, 1))])
 
-    def scenarios(self, function: Function, most: int) -> tuple[np.ndarray, np.ndarray]:
+    def scenarios(self, function: Any, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Gauss–Hermite nodes along the direction in which each result is least certain."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(min(most, 41))
-        slopes = function.slopes(self.natural, self._rates[: self.spread.shape[1]])
+        count = self.spread.shape[1]
+        rates = self._rates[: count + len(self.own_rates)]
+        slopes = function.slopes(self.natural, rates)
         size = np.hypot.reduce(slopes, axis=0, initial=0.0)
-        direction = self.spread @ np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
-        points = self.point + nodes[:, None, None] * direction.T
-        natural = self.coordinates.backward(np.clip(points, *self.coordinates.box))
-        return np.moveaxis(natural, -1, 0), weights / weights.sum()
+        unit = np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
+        points = self.point + nodes[:, None, None] * (self.spread @ unit[:count]).T
+        natural = np.moveaxis(
+            self.coordinates.backward(np.clip(points, *self.coordinates.box)), -1, 0
+        )
+        if len(self.natural) > len(natural):
+            centre, along = (
+                function.lift(x[..., None])[len(natural) :] for x in (self.natural, rates.T)
+            )
+            effects = centre[:, None] + nodes[:, None] * (along * unit).sum(axis=1, keepdims=True)
+            natural = np.concatenate([natural, effects])
+        return natural, weights / weights.sum()
 
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         return self.natural.copy()

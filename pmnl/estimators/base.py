@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 
@@ -65,17 +66,21 @@ class Optimum:
 class Draws:
     """A sample from the posterior. It has converged if there are no `problems`.
 
-    `natural` has shape (chains, draws, elements), and each of `statistics` (chains, draws).
+    `long` has shape (chains, draws, long vector), and each of `statistics` (chains, draws).
     `diagnostics` has a row for each free element.
     """
 
     objective: Objective
-    natural: np.ndarray
+    long: np.ndarray
     statistics: dict[str, np.ndarray]
     diagnostics: pd.DataFrame
     settings: dict[str, Any]
     problems: tuple[str, ...]
     log_likelihood: bool | None = None
+
+    @property
+    def natural(self) -> np.ndarray:
+        return self.long[..., : self.objective.fixed.size]
 
 
 Estimate = Optimum | Draws
@@ -83,6 +88,14 @@ Estimate = Optimum | Draws
 
 class Method(ABC):
     """The settings of one way to estimate. Subclasses are frozen dataclasses."""
+
+    def refuse_effects(self, dm: DataModel) -> None:
+        if dm.effects is not None:
+            raise InputError(
+                f"{type(self).__name__}() cannot fit random effects, which must be integrated out. "
+                "Use Laplace(), FOCEI() or GHQuadrature(), with `priors=True` to add the priors, "
+                "or MCMC()."
+            )
 
     @abstractmethod
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Estimate: ...

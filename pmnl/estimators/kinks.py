@@ -81,7 +81,12 @@ def across_kinks(optimum: Optimum, search: Search) -> Optimum:
     """Finish without derivatives if a kink explains why `optimum` is no ordinary minimum."""
     objective = optimum.objective
     ordinary = not (optimum.problems or optimum.flat.size)
-    if ordinary or len(optimum.point) > _MOST_COORDINATES or not _has_kinks(objective):
+    if (
+        ordinary
+        or objective.dm.effects
+        or len(optimum.point) > _MOST_COORDINATES
+        or not _has_kinks(objective)
+    ):
         return optimum
     state = search.at(optimum.point)
     for _ in range(5):

@@ -64,6 +64,7 @@ class MAP(Method):
         check_count("max_iterations", self.max_iterations)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        self.refuse_effects(dm)
         if all(prior is None for prior in dm.model.fixed_effects.priors.values()):
             raise InputError("MAP needs a prior on at least one parameter. Add one, or use MLE().")
         objective = Objective(dm, priors=True, constants=constants)

@@ -1,6 +1,7 @@
 """The posterior, by NUTS, drawn until the diagnostics pass."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,16 @@ from pmnl.backend.native import NativeGradient
 from pmnl.errors import InputError, check_count, check_fraction, listing
 from pmnl.estimators import nuts, redundancy
 from pmnl.estimators.base import Draws, Method, Values
-from pmnl.estimators.optimiser import minimise
+from pmnl.estimators.posterior_target import PosteriorTarget
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
-from pmnl.parameters.priors import family
 from pmnl.progress import progress
 
 MAX_R_HAT = 1.01
 MAX_RUNS = 6
-_TARGETS = (0.85, 0.99, 0.999)
+_TARGETS = (0.85, 0.995, 0.9995)
 _MOST_NUMBERS = 500_000_000  # chains × draws × elements
+_WATCHED_EFFECTS = 60  # evenly spaced, whose diagnostics count beside the parameters'
 _LONG_TAIL = 5.0  # a kurtosis; the normal distribution's is 3
 
 
@@ -27,9 +28,9 @@ _LONG_TAIL = 5.0  # a kurtosis; the normal distribution's is 3
 class MCMC(Method):
     """Sample the posterior with nutpie's NUTS.
 
-    With no `draws`, runs are repeated with a higher `target_accept` and more draws until R-hat is
-    at most 1.01, bulk and tail effective sizes reach `ess`, and nothing diverges. The budget is six
-    runs of at most `max_draws` for each chain. Chains start around the mode nearest the start
+    With no `draws`, it starts again at a higher `target_accept` until nothing diverges, and adds
+    draws until R-hat is at most 1.01 and bulk and tail effective sizes reach `ess`. The budget is
+    six runs, and `max_draws` for each chain. Chains start around the mode nearest the start
     values, so the diagnostics cannot show a distant second mode.
 
     Parameters
@@ -63,63 +64,67 @@ class MCMC(Method):
             check_fraction("target_accept", self.target_accept)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Draws:
-        objective = Objective(dm, priors=True, constants=constants, sampling=True)
-        _require_priors(objective)
-        most = _MOST_NUMBERS // (self.chains * objective.fixed.size)
+        width = dm.effects.long_size if dm.effects else dm.model.fixed_effects.size
+        most = _MOST_NUMBERS // (self.chains * max(1, width))
         if (self.draws or 0) > most:
             raise InputError(f"{self.draws:,} draws exceed the limit of {most:,} for this model.")
-        most = min(most, self.max_draws)
-        generator = np.random.default_rng(self.random_seed)
-        point = objective.starting_point(start)
-        size, gradient = objective.coordinates.size, NativeGradient(objective.log_density)
+        with progress(self.progressbar) as report:
+            return self._sample(
+                PosteriorTarget(dm, start, constants), min(most, self.max_draws), report
+            )
+
+    def _sample(self, posterior: PosteriorTarget, most: int, report: Any) -> Draws:
+        objective, generator = posterior.objective, np.random.default_rng(self.random_seed)
+        gradient, plain = (
+            NativeGradient(posterior.log_density),
+            np.flatnonzero(~objective.coordinates.redundant),
+        )
         # Correlations are worth learning while there are far more tuning draws than dimensions.
         adaptation = {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": 2.0}
         draws = self.draws or min(most, max(1000, 5 * self.ess // 2))
-        target = self.target_accept or _TARGETS[0]
-        plain = ~objective.coordinates.redundant
-        with progress(self.progressbar) as report:
-            initial = _initial_points(objective, point)
-            for run in range(1, MAX_RUNS + 1):
-                points, statistics = nuts.sample(
+        target, runs = self.target_accept or _TARGETS[0], []
+        for run in range(1, MAX_RUNS + 1):
+            runs.append(
+                nuts.sample(
                     gradient,
-                    size,
-                    initial,
-                    lambda done, total, run=run: report(f"Sampling, run {run}", done, total),  # type: ignore[misc]
+                    posterior.size,
+                    posterior.initial,
+                    partial(report, f"Sampling, run {run}"),
                     chains=self.chains,
                     tune=self.tune,
                     draws=draws,
                     target_accept=target,
                     seed=int(generator.integers(2**63)),
-                    **(adaptation if 10 * size <= self.tune else {}),
+                    **(adaptation if 10 * posterior.size <= self.tune else {}),
                 )
-                natural = objective.coordinates.backward(points)
-                diagnostics = _diagnose(objective, natural)
-                divergences = int(statistics["diverging"].sum())
-                settings = {"runs": run, "target_accept": target, "divergences": divergences}
-                wanted = min(most, int(draws * self._shortfall(diagnostics, points[..., plain])))
-                higher = (
-                    next((t for t in _TARGETS if t > target), target) if divergences else target
-                )
-                # More draws do not cure divergences.
-                if self.draws or (higher == target and (wanted <= draws or divergences)):
-                    break
-                draws, target = max(draws, wanted) if higher == target else draws, higher
+            )
+            points = np.concatenate([points for points, _ in runs], axis=1)
+            statistics = {k: np.hstack([found[k] for _, found in runs]) for k in runs[0][1]}
+            long, jacobian = posterior.unpack(points)
+            diagnostics, divergences = (
+                _diagnose(objective, long),
+                int(statistics["diverging"].sum()),
+            )
+            settings = {"runs": run, "target_accept": target, "divergences": divergences}
+            have = points.shape[1]
+            if self.draws or (divergences and target >= _TARGETS[-1]):
+                break
+            if divergences:  # more draws would not cure them
+                draws, target, runs = have, next(t for t in _TARGETS if t > target), []
+                continue
+            draws = min(most, int(have * self._shortfall(diagnostics, points[..., plain]))) - have
+            if draws <= 0:
+                break
         problems = self._problems(diagnostics, divergences)
         if problems and not self.draws:
             problems.append(
-                f"Sampling failed within its budget: {run} runs, ending with {natural.shape[1]:,} "
-                f"draws a chain at target_accept {settings['target_accept']:g}. Tighten the priors "
-                "or reparameterise."
+                f"Sampling failed within its budget: {run} runs, ending with {have:,} draws a "
+                f"chain at target_accept {settings['target_accept']:g}. Tighten the priors or "
+                "reparameterise."
             )
-        return Draws(
-            objective,
-            natural,
-            statistics,
-            diagnostics,
-            settings,
-            tuple(problems),
-            self.log_likelihood,
-        )
+        statistics["lp"] -= jacobian
+        found = (statistics, diagnostics, settings, tuple(problems), self.log_likelihood)
+        return Draws(objective, long, *found)
 
     def _shortfall(self, diagnostics: pd.DataFrame, points: np.ndarray) -> float:
         """By what factor to multiply the draws: 1 if there are enough."""
@@ -135,7 +140,7 @@ class MCMC(Method):
             spread = array_stats.ess(np.moveaxis(points[..., long], -1, 0), method="sd").min()
             factors += [self.ess / spread, 5 * self.ess / points.shape[1]]
         worst = float(np.max(np.nan_to_num(factors, nan=10.0)))
-        return 1.0 if worst <= 1 else min(10.0, max(2.0, 1.6 * worst))
+        return 1.0 if worst <= 1 else min(10.0, max(1.5, 1.3 * worst))
 
     def _problems(self, diagnostics: pd.DataFrame, divergences: int) -> list[str]:
         problems = []
@@ -152,48 +157,15 @@ class MCMC(Method):
         return problems
 
 
-def _require_priors(objective: Objective) -> None:
-    free = objective.coordinates.free_parameters
-    if not free:
-        raise InputError("There is nothing to sample: every parameter is constant.")
-    if bare := [k for k in free if objective.fixed.parameters[k].sampling_prior() is None]:
-        raise InputError(
-            f"MCMC needs a prior for {listing(bare)}. Give one, or finite bounds on the identity "
-            "scale, or pm.Flat.dist() if you know that the posterior can be normalised."
-        )
-
-
-def _initial_points(objective: Objective, start: np.ndarray) -> Any:
-    """Starts about twice as dispersed as the posterior looks from its mode."""
-    mode = minimise(objective, start, max_iterations=500)
-    endless = [limit.coordinate for limit in mode.limits] + [*np.flatnonzero(mode.flat.any(axis=1))]
-    priors = {k: objective.fixed.priors[objective.coordinates.owners[k]] for k in endless}
-    if improper := [k for k, p in priors.items() if p is not None and "Flat" in family(p)]:
-        raise InputError(
-            f"The posterior cannot be normalised: neither the data nor the flat prior limit "
-            f"{listing(objective.coordinates.names[k] for k in improper)}. Give it a proper prior."
-        )
-    ordinary = not (mode.problems or mode.limits or mode.flat.size or mode.held)
-    centre, spread = (mode.point, 2 * mode.spread) if ordinary else (start, np.diag(mode.typical))
-    # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
-    grid = 2.0 ** np.floor(np.log2(1e-2 / np.linalg.norm(np.linalg.inv(spread), axis=0)) + 0.3)
-    ceiling = objective(centre, 0)[0] + 50 + 10 * len(start)
-
-    def initial(seed: int) -> np.ndarray:
-        step = spread @ np.random.default_rng(seed).standard_normal(len(start))
-        for _ in range(60):
-            if objective(centre + step, 0)[0] < ceiling:
-                break
-            step /= 2
-        return np.round((centre + step) / grid) * grid
-
-    return initial
-
-
 def _diagnose(objective: Objective, natural: np.ndarray) -> pd.DataFrame:
     from arviz_stats.base import array_stats
 
-    watched = redundancy.watched(objective, natural)
+    watched, effects = redundancy.watched(objective, natural), objective.dm.effects
+    if effects and not objective.coordinates.redundant.any():
+        for k in range(0, effects.size, -(-effects.size // _WATCHED_EFFECTS)):
+            watched[f"effect {effects.coordinate[k]} of {effects.describe(k)}"] = natural[
+                ..., effects.fixed_size + k
+            ]
     draws = np.array(list(watched.values()))
     with np.errstate(all="ignore"):
         columns = {

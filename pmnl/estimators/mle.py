@@ -23,5 +23,6 @@ class MLE(Method):
         check_count("max_iterations", self.max_iterations)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        self.refuse_effects(dm)
         objective = Objective(dm, priors=False, constants=constants)
         return minimise(objective, objective.starting_point(start), self.max_iterations)

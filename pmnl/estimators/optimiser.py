@@ -21,10 +21,12 @@ LARGE, SAMPLE = 100_000, 8_000
 
 
 def new_search(objective: Objective, typical: np.ndarray, steps: int = MAX_ITERATIONS) -> Search:
-    coordinates = objective.coordinates
-    unbounded = np.full(coordinates.size, np.inf)
-    lower, upper = (-unbounded, unbounded) if objective.sampling else coordinates.box
-    return Search(objective, lower, upper, coordinates.has_units, typical, objective.dm.nobs, steps)
+    has_units, observations = objective.coordinates.has_units, objective.dm.nobs
+    return Search(objective, *objective.box, has_units, typical, observations, steps)
+
+
+def typical_sizes(objective: Objective, start: np.ndarray) -> np.ndarray:
+    return np.where(objective.coordinates.has_units, 0.1 * np.abs(start), 1.0)
 
 
 def _problems(search: Search, state: State, moving: np.ndarray, names: np.ndarray) -> list[str]:
@@ -102,8 +104,9 @@ def _conclude(search: Search, objective: Objective, found: Settled, iterations: 
 
 def _head_start(objective: Objective, start: np.ndarray, steps: int) -> Optimum | None:
     """On large data, the optimum of a sample, if it is an ordinary one."""
-    if objective.dm.nobs <= LARGE:
+    if objective.dm.nobs <= LARGE or objective.dm.effects:
         return None
+    objective.refuse_start(start, objective(start, 0))
     options = (objective.priors, objective.constants, objective.sampling)
     rough = minimise(Objective(objective.dm.thinned(SAMPLE), *options), start, steps)
     return None if rough.problems or rough.limits or rough.flat.size else rough
@@ -117,18 +120,16 @@ def minimise(
     hint: np.ndarray | None = None,
 ) -> Optimum:
     """Find a minimum and judge it. The search begins at `hint` if that is better than `start`."""
-    typical = np.where(objective.coordinates.has_units, 0.1 * np.abs(start), 1.0)
-    search = new_search(objective, typical, max_iterations)
-    state = search.at(start)
-    if not state.finite:
-        objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])
+    search = new_search(objective, typical_sizes(objective, start), max_iterations)
     with progress() as report, single_threaded_blas(len(start)):
         search.on_step = lambda: report(f"Optimising: step {max_iterations - search.steps_left}")
         if rough := _head_start(objective, start, max_iterations):
             hint, search.steps_left = rough.point, max_iterations - rough.iterations
-        if hint is not None:
-            hinted = search.at(search.clip(hint))
-            state = hinted if hinted.finite and hinted.value < state.value else state
+        state = None if hint is None else search.at(search.clip(hint))
+        if state is None or not (state.finite and state.value < objective(start, 0)[0] < np.inf):
+            state = search.at(start)
+        if not state.finite:
+            objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])
         state = redundancy.train(objective, search, state)
         if state.point is start and objective.spread_only.any():
             # With a residual SD of the wrong size, the first steps would go astray to offset it.

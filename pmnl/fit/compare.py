@@ -44,7 +44,8 @@ class Comparison(Summarised):
     table
         A row for each element, and columns ``label`` and ``label se`` for each fit.
     fits
-        A row for each fit. Only maxima of the likelihood have an AIC and are ranked.
+        A row for each fit. Only maxima of the likelihood have an AIC, and they are ranked
+        only if they share one approximation.
     moved
         For each fit with priors, the elements that lie more than one standard error from the
         maximum of the same model's likelihood, or that the likelihood does not determine.
@@ -97,6 +98,9 @@ def compare(fits: Fits) -> Comparison:
         ]
     rows = [{"converged": fit.converged, **fit.criteria()} for fit in fits.values()]
     criteria = pd.DataFrame(rows, index=list(fits))
-    if len(maxima) > 1:
+    approximations = {k: fit.estimate.objective.approximation for k, fit in fits.items()}
+    if any(approximations.values()):
+        criteria["approximation"] = [approximations[label] or "" for label in fits]
+    if len(maxima) > 1 and len({approximations[k] for k in maxima} - {None}) < 2:
         criteria["ΔAIC"] = criteria["AIC"][maxima] - criteria["AIC"][maxima].min()
     return Comparison(table, criteria, moved)

@@ -12,16 +12,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import markov, prediction
+from pmnl.analysis import effects, markov, prediction
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
 from pmnl.analysis.values import by_name
 from pmnl.display import Summarised, Summary
-from pmnl.errors import ConvergenceWarning, InputError, check_choice, check_fraction, listing
+from pmnl.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    check_count,
+    check_fraction,
+    listing,
+)
 from pmnl.estimators.base import Estimate, Method, Optimum
 from pmnl.fit import inference_data, report
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.importance import Sampled, importance_sample
+from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
 
 if TYPE_CHECKING:
@@ -151,6 +160,7 @@ class Fit(Summarised):
         interval: str = "curve",
         *,
         outcome: str | None = None,
+        level: str = "individual",
         probability: float = 0.95,
     ) -> pd.DataFrame:
         """`estimate`, `lower` and `upper` for each row of `frame`, by default the fitted data.
@@ -162,28 +172,64 @@ class Fit(Summarised):
             for a new measurement.
         outcome
             An outcome, whose mean before any censoring is predicted, or a named quantity.
+        level
+            With random effects, "individual" uses each known level's own, and "population" puts
+            them at their median, as for any unseen level. A column `level` says which was used.
+            An observation interval then includes the variation between levels.
         """
+        if not isinstance(level, str):
+            raise InputError(
+                f"For a {level!r} interval, pass `probability=`; `level` picks effects."
+            )
+        check_choice("level", level, ["individual", "population"])
         check_choice("interval", interval, ["curve", "observation"])
         check_fraction("probability", probability)
-        return prediction.predict(self.dm, self.uncertainty, frame, outcome, interval, probability)
+        return prediction.predict(
+            self.dm, self.uncertainty, frame, outcome, interval, probability, level
+        )
 
     def simulate(self, random_seed: Any = None) -> pd.DataFrame:
         """New data, as from `DataModel.simulate`, at the estimates or at one random draw."""
         generator = np.random.default_rng(random_seed)
         return next(simulations(self.dm, self.uncertainty.choose(generator), generator))
 
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each random effect, or element of one, a table by level.
+
+        `estimate` is the conditional mode and `sd` its conditional SD, or the posterior mean and
+        SD. `shrinkage` is the share of a new level's variance that the level's data leave: near 1,
+        the estimate says little about that level.
+        """
+        return effects.by_level(self.dm, self.uncertainty)
+
+    def marginal_likelihood(self, samples: int | None = None, random_seed: Any = 0) -> Sampled:
+        """The true log-likelihood at the estimates by importance sampling: `loglik`, and its Monte
+        Carlo `se`. By default `samples` is 4,000, or fewer on large data."""
+        found = self.estimate
+        if not (isinstance(found, Optimum) and isinstance(found.objective, Marginal)):
+            raise InputError("Only a fit by Laplace, FOCEI or quadrature has an integral to check.")
+        if samples is not None:
+            check_count("samples", samples, 16)
+        at, generator = found.objective.evaluation(found.point), np.random.default_rng(random_seed)
+        return importance_sample(found.objective, at, samples, generator)
+
     def state_probabilities(
         self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
     ) -> pd.DataFrame:
         """For a Markov outcome, each state's probability at each row, given all of the individual's
         observations in `frame` (by default the fitted data). Rows with no value are forecasts."""
-        return markov.probabilities(self.dm, self.uncertainty, frame, outcome)
+        return markov.probabilities(
+            self.dm, effects.with_effects(self.dm, self.uncertainty), frame, outcome
+        )
 
     def most_likely_states(
         self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
     ) -> pd.Series:
         """The Viterbi path of each individual, at the estimates."""
-        return markov.best_path(self.dm, self.uncertainty, frame, outcome)
+        return markov.best_path(
+            self.dm, effects.with_effects(self.dm, self.uncertainty), frame, outcome
+        )
 
     @property
     def idata(self) -> DataTree:
@@ -206,7 +252,11 @@ class Fit(Summarised):
 
     def summary(self) -> Summary:
         """The verdict, then the estimates with 95% intervals."""
-        return report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
+        summary = report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
+        if self.dm.effects is None:
+            return summary
+        check = self.marginal_likelihood() if self.estimate.objective.approximation else None
+        return report.add_effects(summary, self.dm, self.random_effects, self.loglik, check)
 
     def criteria(self) -> dict[str, float]:
         """The objective, log-likelihood, AIC and BIC, each where it is defined."""

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from xarray import Dataset, DataTree
 
+from pmnl.analysis.effects import level_curves, with_effects
 from pmnl.analysis.targets import Scalars, select
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.expressions import DATA, inputs_of
@@ -53,10 +54,30 @@ def _parameters(dm: DataModel, natural: np.ndarray, names: list[str]) -> dict[st
     return variables
 
 
-def _by_row(expressions: Any, natural: np.ndarray, data: Any, rows: int) -> np.ndarray:
+def _by_row(dm: DataModel, expressions: Any, natural: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Values of shape (chains, draws, rows, expressions)."""
-    function = row_function(tuple(expressions), natural.shape[-1])
-    return np.moveaxis(function(np.moveaxis(natural, -1, 0)[..., None], data, rows), 0, -1)
+    local, expressions = dm.lift(rows)(np.moveaxis(natural, -1, 0)[..., None]), tuple(expressions)
+    function = row_function(expressions, len(local))
+    return np.moveaxis(function(local, dm.columns(expressions, rows), len(rows)), 0, -1)
+
+
+def _effects(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for group in dm.effects.groups if dm.effects else ():
+        assert dm.effects is not None
+        labels, curves = group.grouping.labels, level_curves(dm.effects, group)
+        labels = (
+            [":".join(map(str, key)) for key in labels] if labels.nlevels > 1 else labels.to_numpy()
+        )
+        for effect in group.effects:
+            own = [curve for name, curve in curves.items() if name.partition("[")[0] == effect.name]
+            axes = dimensions(effect.name, map(range, effect.symbol.type.shape))
+            values = np.stack([curve(natural.reshape(-1, natural.shape[-1])) for curve in own], -1)
+            variables[effect.name] = (
+                {group.grouping.name: labels, **axes},
+                values.reshape(*natural.shape[:2], -1),
+            )
+    return variables
 
 
 def _row_quantities(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
@@ -67,7 +88,7 @@ def _row_quantities(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
     return {
         name: (
             {"row": _labels(dm, rows), **dimensions(name, map(range, array.shape))},
-            _by_row(array.flat, natural, dm.columns(array.flat, rows), len(rows)),
+            _by_row(dm, array.flat, natural, rows),
         )
         for name, array in quantities.items()
         if natural[..., 0].size * len(rows) * array.size <= _MOST_BY_DEFAULT
@@ -82,12 +103,13 @@ def _log_priors(objective: Objective, natural: np.ndarray) -> Dataset:
 
 def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTree:
     objective, groups = estimate.objective, {}
-    natural = (
-        estimate.natural if isinstance(estimate, Draws) else uncertainty.choose(None)[None, None]
-    )
-    shown = natural if isinstance(estimate, Draws) else uncertainty.elements()[0][None, None]
+    if isinstance(estimate, Draws):
+        natural, shown = estimate.long, estimate.natural
+    else:
+        natural = with_effects(dm, uncertainty).choose(None)[None, None]
+        shown = uncertainty.elements()[0][None, None]
     posterior = _parameters(dm, shown, objective.coordinates.free_parameters)
-    groups["posterior"] = _dataset(posterior | _row_quantities(dm, natural))
+    groups["posterior"] = _dataset(posterior | _effects(dm, natural) | _row_quantities(dm, natural))
     wanted = None
     if isinstance(estimate, Draws):
         groups["sample_stats"] = _dataset({k: ({}, v) for k, v in estimate.statistics.items()})

@@ -1,5 +1,6 @@
 """The summary of a fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from pmnl.analysis.values import estimate_table
 from pmnl.display import Summary
 from pmnl.estimators.base import Draws, Estimate, Method, Optimum
 from pmnl.fit.inference_data import power_scaling
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.importance import Sampled
 
 _MOST_PROFILED = 30  # free parameters; past this, a summary's profiles would keep users waiting
+_MOST_MARGINAL_WORK = 200_000  # the same with random effects: observations × parameters²
 _SENSITIVE = 0.05
 _STATUS = {
     "open": "the data set no limit on that side",
@@ -72,7 +76,9 @@ def summarise(
     tables: dict[str, pd.DataFrame] = {}
     notes = [f"No outcome uses {name}." for name in dm.model.unused]
     if isinstance(estimate, Optimum):
-        kind = "wald" if estimate.problems or len(estimate.point) > _MOST_PROFILED else kind
+        size = len(estimate.point)
+        slow = size > _MOST_PROFILED or (dm.effects and size**2 * dm.nobs > _MOST_MARGINAL_WORK)
+        kind = "wald" if estimate.problems or slow else kind
         if estimate.kinked:
             notes.append("The optimum is at a kink, so standard errors come from the rows' scores.")
         facts["iterations"] = estimate.iterations
@@ -96,3 +102,37 @@ def summarise(
     caption = f"Estimates, with 95% {kind.replace('wald', 'Wald')} intervals"
     title = f"{type(method).__name__} fit of {dm.model.name}"
     return Summary(title, tuple(verdict), facts, {caption: table, **tables}, (*meanings, *notes))
+
+
+def add_effects(
+    summary: Summary,
+    dm: DataModel,
+    by_level: dict[str, pd.DataFrame],
+    loglik: float,
+    check: Sampled | None,
+) -> Summary:
+    """Add the groupings, the effects, and how well an approximation agrees with `check`."""
+    assert dm.effects is not None
+    rows = {
+        name: {
+            "levels": len(table),
+            "sd of estimates": table["estimate"].std(),
+            "mean conditional sd": table["sd"].mean(),
+            "mean shrinkage": table["shrinkage"].mean(),
+        }
+        for name, table in by_level.items()
+    }
+    facts, verdict = summary.facts | dm.effects.facts(), summary.verdict
+    if check is not None:
+        facts["sampled loglik"] = f"{check.loglik:.3f} ± {check.se:.3f}"
+        # Harmless errors add up over levels, so the allowance grows with their number.
+        allowance = 0.5 + 0.02 * sum(group.grouping.count for group in dm.effects.groups)
+        if abs(check.loglik - loglik) > allowance + 3 * check.se:
+            verdict += (
+                f"The approximation is poor: importance sampling puts the log-likelihood at "
+                f"{check.loglik:.2f}, not {loglik:.2f}. Use MCMC(), or quadrature with more nodes.",
+            )
+        elif not check.se < allowance:
+            verdict += ("Importance sampling is too noisy here to check the approximation.",)
+    tables = summary.tables | {"Random effects": pd.DataFrame.from_dict(rows, orient="index")}
+    return replace(summary, verdict=verdict, facts=facts, tables=tables)

@@ -16,6 +16,8 @@ from pmnl.data.layout import Layout
 from pmnl.data.table import Table
 from pmnl.display import Summarised, Summary
 from pmnl.errors import DataError, InputError, unknown
+from pmnl.likelihood.effects import Effects
+from pmnl.likelihood.lift import Lift
 from pmnl.likelihood.terms import (
     ChainTerm,
     Columns,
@@ -97,6 +99,10 @@ class DataModel(Summarised):
                 self.terms += independent_terms(outcome, found, self.features, table)
             elif len(found.rows):
                 self.terms.append(chain_term(outcome, found, self.features, table, self.time_col))
+        self.effects = Effects(self) if self.model.graph.effects else None
+        self._lift = self.effects.lift(None) if self.effects else Lift(self.model.graph.size)
+        if self.effects:
+            self.terms = [replace(term, lift=self.lift(term.rows)) for term in self.terms]
         try:
             self.sums = [term.bind() for term in self.terms]
         except IndexError as error:
@@ -105,7 +111,13 @@ class DataModel(Summarised):
     def whole_chain(self, outcome: ChainOutcome) -> ChainTerm:
         """A Markov outcome's rows, with those after each individual's last observation."""
         found = self.observations[outcome.name]
-        return chain_term(outcome, found, self.features, self.table, self.time_col, whole=True)
+        term = chain_term(outcome, found, self.features, self.table, self.time_col, whole=True)
+        return replace(term, lift=self.lift(term.rows))
+
+    def lift(self, rows: np.ndarray, table: Table | None = None) -> Lift:
+        """Finds the random effects of `rows` of these data, or of another table."""
+        own = table is None or table is self.table
+        return (self._lift if own or self.effects is None else self.effects.lift(table)).part(rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("model", "layout", "features", "table")}
@@ -184,7 +196,8 @@ class DataModel(Summarised):
     ) -> pd.DataFrame:
         """A copy of the data with outcomes drawn from the model at `params`.
 
-        Omitted parameters take their initial values. Missing outcomes stay missing, unless every
+        Omitted parameters take their initial values, and random effects are drawn afresh.
+        Missing outcomes stay missing, unless every
         one is, which marks a design to fill in. With `cens_col`, a limit that all censored rows
         share applies to every row; otherwise each censored row keeps its own.
         """
@@ -218,6 +231,7 @@ class DataModel(Summarised):
             "missing values": int(outcomes["missing"].sum()),
             "events": int(self.layout.events(self.table).sum()),
         }
+        facts |= self.effects.facts() if self.effects else {}
         if not each.all():
             facts["individuals with no observation"] = int((each == 0).sum())
         if self.time_col is not None and self.nobs:

@@ -1,5 +1,6 @@
 """One outcome's distribution at some rows, as numbers: densities, draws, quantiles and means."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +41,7 @@ def first_true(holds: Any, low: np.ndarray, high: np.ndarray, steps: int = 64) -
 class Law:
     """The distribution of `outcome` at `rows` of the fitted data, or of another `table`.
 
-    Methods take the natural elements, shaped ``(elements, ..., 1 or rows)``, and values shaped
+    Methods take long or local vectors, shaped ``(elements, ..., 1 or rows)``, and values shaped
     ``(..., rows)``; a multivariate outcome's values have a first axis for its columns.
     """
 
@@ -48,23 +49,26 @@ class Law:
         self, dm: DataModel, outcome: Outcome, rows: np.ndarray, table: Table | None = None
     ):
         self.dm, self.outcome, self.rows, self.table = dm, outcome, rows, table
+        self.lift = dm.lift(rows, table)
         self._data: dict[tuple, Columns] = {}
 
     def part(self, chosen: Any) -> "Law":
-        return Law(self.dm, self.outcome, self.rows[chosen], self.table)
+        other = copy(self)
+        other.rows, other.lift, other._data = self.rows[chosen], self.lift.part(chosen), {}
+        return other
 
     def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:
         if outputs not in self._data:
             self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
         values = [] if value is None else value if self.outcome.value.ndim else [value]
         data = self._data[outputs] | dict(enumerate(values, len(self.dm.features)))
-        return row_function(outputs, self.dm.model.fixed_effects.size), data
+        return row_function(outputs, self.lift.size), data
 
     def evaluate(
         self, outputs: Any, natural: np.ndarray, value: Any = None, generator: Any = None
     ) -> Any:
         function, data = self.bind(outputs, value)
-        return function(natural, data, len(self.rows), generator)
+        return function(self.lift(natural), data, len(self.rows), generator)
 
     def log_density(self, natural: np.ndarray, value: np.ndarray, censoring: int = 0) -> np.ndarray:
         return self.evaluate((self.outcome.log_density(censoring),), natural, value)[0]
@@ -74,7 +78,7 @@ class Law:
     ) -> np.ndarray:
         """Derivatives of the log-density, in the directions `rates`."""
         function, data = self.bind((self.outcome.log_density(censoring),), value)
-        return function.slopes(natural, rates, data, len(self.rows))[0]
+        return function.slopes(self.lift(natural), self.lift(rates), data, len(self.rows))[0]
 
     @cached_property
     def has_cdf(self) -> bool:

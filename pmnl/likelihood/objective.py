@@ -36,7 +36,10 @@ class Objective:
 
     For `sampling`, the coordinates are unconstrained and the density includes their Jacobian.
     Otherwise it is the density of the natural values. It is +inf or NaN where that is zero.
+    Any random effects are at their median; `Marginal` integrates them out.
     """
+
+    approximation: str | None = None
 
     def __init__(
         self,
@@ -56,8 +59,13 @@ class Objective:
             self.base = in_coordinates((total(self._log_priors.values()),), self.coordinates)[0]
         if sampling:
             self.base += self.coordinates.log_jacobian
-        natural, size = self.coordinates.natural, self.coordinates.size
-        self.log_density = Composite(self.base, dm.sums, natural, size)
+        local = self.coordinates.natural + (ZERO,) * (dm.model.graph.size - self.fixed.size)
+        self.log_density = Composite(self.base, dm.sums, local, self.coordinates.size)
+
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        unbounded = np.full(self.coordinates.size, np.inf)
+        return (-unbounded, unbounded) if self.sampling else self.coordinates.box
 
     def __reduce__(self) -> tuple:
         return Objective, (self.dm, self.priors, self.constants, self.sampling)
@@ -117,9 +125,9 @@ class Objective:
         natural = self.coordinates.backward(point)
         names = self.fixed.element_names
         for term in self.dm.terms:
-            values = term.pointwise(natural)
+            values = term.pointwise(self.dm.effects.long(natural) if self.dm.effects else natural)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
-                used = inputs_of(term.expressions, PARAMETER)[:8]
+                used = [k for k in inputs_of(term.expressions, PARAMETER) if k < len(names)][:8]
                 chained = len(term.units) < len(term.rows)
                 hint = (
                     " Its probabilities must sum to 1, and allow the observed sequence." * chained

@@ -14,6 +14,7 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
+from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.objective import Objective
@@ -78,15 +79,64 @@ def _register(model: pm.Model, name: str, prior: Any, value: np.ndarray, **optio
     return model.register_rv(change_dist_size(prior, batch), name, initval=value, **options)
 
 
-def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Model) -> None:
+def _draw(dm: DataModel, term: Term, given: dict[Any, Any], rng: np.random.Generator) -> np.ndarray:
+    """Draw a term's rows, given PyMC's values for the parameters and for the effects in use."""
+    graph = dm.model.graph
+    natural = np.concatenate([[], *(np.ravel(given[s]) for s in graph.parameters.values())])
+    if dm.effects is None:
+        return Law(dm, term.outcome, term.rows).draw(natural[:, None], rng)
+    local = np.zeros((graph.size, len(term.rows)))
+    local[: len(natural)] = natural[:, None]
+    for effect in (effect for effect in graph.effects.values() if effect.standard in given):
+        local[effect.positions] = np.reshape(given[effect.standard], (len(term.rows), -1)).T
+    return Law(dm, term.outcome, term.rows).draw(local, rng)
+
+
+def _prepared(density: Any) -> Any:
+    """Checks would raise once vectorised, where PyMC no longer finds them to make them -inf."""
+    to_switches = dfs_rewriter(local_check_parameter_to_ninf_switch)
+    return rewrite_graph(
+        rewrite_pregrad(clone_replace(density)), include=(), custom_rewrite=to_switches
+    )
+
+
+def _random_effects(dm: DataModel, parameters: dict[Any, Any], model: pm.Model) -> dict[Any, Any]:
+    """Register the effects, non-centred. Gives each u's variable, and each row's level."""
+    by_level = {}
+    for group in dm.effects.groups if dm.effects else ():
+        grouping = group.grouping
+        model.add_coord(grouping.name, grouping.labels.to_flat_index())
+        given = parameters | {
+            symbol: np.transpose([group.data[k] for k in at])
+            .reshape(-1, *symbol.type.shape)
+            .astype(symbol.dtype)
+            for symbol, at in dm.model.graph.covariates.items()
+            if all(k in group.data for k in at)
+        }
+        given = {symbol: pt.as_tensor_variable(value) for symbol, value in given.items()}
+        for effect in group.effects:
+            name, shape = f"{effect.name}_standard", (grouping.count, *effect.standard.type.shape)
+            standard = (pm.Normal if effect.is_normal else pm.Flat)(name, shape=shape)
+            inputs = given | {effect.standard: standard}
+            if not effect.is_normal:
+                pm.Potential(
+                    f"{effect.name}_density", vectorize_graph(_prepared(effect.density), inputs)
+                )
+            model.add_coords(axes := dimensions(effect.name, map(range, effect.symbol.type.shape)))
+            pm.Deterministic(
+                effect.name, vectorize_graph(effect.value, inputs), dims=(grouping.name, *axes)
+            )
+            by_level[effect.standard] = (standard, grouping.codes)
+    return by_level
+
+
+def _observe(
+    dm: DataModel, term: Term, parameters: dict[Any, Any], by_level: dict[Any, Any], model: pm.Model
+) -> None:
     outcome, graph = term.outcome, dm.model.graph
     name = outcome.name + _SUFFIX[term.censoring]
-    # Checks would raise once vectorised, where PyMC no longer finds them to make them -inf.
-    density = rewrite_graph(
-        rewrite_pregrad(clone_replace(outcome.log_density_graph(term.censoring))),
-        include=(),
-        custom_rewrite=dfs_rewriter(local_check_parameter_to_ninf_switch),
-    )
+    values = {effect.symbol: effect.value for effect in graph.effects.values()}
+    density = _prepared(clone_replace(outcome.log_density_graph(term.censoring), values))
     used = set(ancestors([density]))
     covariates = {symbol: at for symbol, at in graph.covariates.items() if symbol in used}
 
@@ -94,8 +144,17 @@ def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Mo
         columns = [term.data.get(k, np.zeros(len(term.rows))) for k in positions]
         return np.transpose(columns).reshape(-1, *symbol.type.shape).astype(symbol.dtype)
 
-    symbols = [*parameters, *covariates]
-    arguments = [*parameters.values(), *(table(*item) for item in covariates.items())]
+    effects = {
+        symbol: value[codes[term.rows]]
+        for symbol, (value, codes) in by_level.items()
+        if symbol in used
+    }
+    symbols = [*parameters, *effects, *covariates]
+    arguments = [
+        *parameters.values(),
+        *effects.values(),
+        *(table(*item) for item in covariates.items()),
+    ]
     core = [",".join(f"d{k}x{axis}" for axis in range(s.ndim)) for k, s in enumerate(symbols)]
 
     def logp(value: Any, *given: Any) -> Any:
@@ -104,9 +163,8 @@ def _observe(dm: DataModel, term: Term, parameters: dict[Any, Any], model: pm.Mo
         )
 
     def random(*given: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
-        natural = np.concatenate([[], *map(np.ravel, given[: len(parameters)])])
-        drawn = Law(dm, outcome, term.rows).draw(natural[:, None], rng)
-        return drawn.T.reshape(observed.shape)
+        pairs = zip(symbols, given, strict=True)
+        return _draw(dm, term, dict(pairs), rng).T.reshape(observed.shape)
 
     first = len(dm.features)
     observed = table(outcome.value, range(first, first + len(outcome.columns)))
@@ -158,9 +216,12 @@ def build(
             )
         for name in dm.model.derived:
             pm.Deterministic(name, clone_replace(dm.model.quantities[name], parameters))
+        by_level = _random_effects(dm, parameters, model)
         for term in dm.terms:
             if isinstance(term, Term):
-                _observe(dm, term, parameters, model)
+                _observe(dm, term, parameters, by_level, model)
+            elif dm.effects and dm.effects.used_by(term.expressions):
+                raise InputError("to_pymc() cannot express a Markov outcome with random effects.")
             else:
                 elements = pt.concatenate([[], *(p.ravel() for p in parameters.values())])
                 pm.Potential(term.outcome.name, TermDerivative(term, fixed.size, 0)(elements))

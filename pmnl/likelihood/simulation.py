@@ -1,6 +1,7 @@
 """New outcomes for the rows of a `DataModel`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,45 +13,46 @@ from pmnl.likelihood.states import States
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
+# Takes a long vector and a generator to an outcome's rows and their new values.
+Drawer = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
-def _chain_draws(
-    dm: DataModel, outcome: ChainOutcome, natural: np.ndarray, generator: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows and their new values, without end. Observed states keep each individual's first."""
+
+def _chain_drawer(dm: DataModel, outcome: ChainOutcome) -> Drawer:
+    """Observed states keep each individual's first."""
     term, found = dm.whole_chain(outcome), dm.observations[outcome.name]
     if not len(term.rows):
         raise InputError(f"To simulate {outcome.name!r}, give each individual's first state.")
-    chains, states = States(term, natural[:, None]), np.zeros(dm.table.rows, int)
     design = len(found.rows) == (0 if outcome.hidden else len(term.units))
-    rows = np.sort(term.rows) if design else found.rows
-    while True:
-        states[term.rows] = chains.draw(generator, keep_first=not outcome.hidden)
+    rows, states = np.sort(term.rows) if design else found.rows, np.zeros(dm.table.rows, int)
+    chains = lru_cache(maxsize=1)(lambda stored: States(term, np.frombuffer(stored)[:, None]))
+
+    def draw(natural: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        states[term.rows] = chains(natural.tobytes()).draw(generator, keep_first=not outcome.hidden)
         drawn = np.empty((len(outcome.columns), len(rows)))
         for k, emission in enumerate(outcome.emissions):
             chosen = states[rows] == k
             drawn[:, chosen] = Law(dm, emission, rows[chosen]).draw(natural[:, None], generator)
-        yield rows, drawn
+        return rows, drawn
+
+    return draw
 
 
-def _draws(
-    dm: DataModel, name: str, natural: np.ndarray, generator: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _drawer(dm: DataModel, name: str) -> Drawer:
     outcome, found = dm.model.outcomes[name], dm.observations[name]
     if isinstance(outcome, ChainOutcome):
-        yield from _chain_draws(dm, outcome, natural, generator)
-    else:
-        law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
-        while True:
-            yield law.rows, law.draw(natural[:, None], generator)
+        return _chain_drawer(dm, outcome)
+    law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
+    return lambda natural, generator: (law.rows, law.draw(natural[:, None], generator))
 
 
 def simulations(
     dm: DataModel, natural: np.ndarray, generator: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
-    """Copies of the data with new outcomes, without end."""
-    sources = {name: _draws(dm, name, natural, generator) for name in dm.observations}
+    """Copies of the data with new random effects and outcomes, without end."""
+    drawers = {name: _drawer(dm, name) for name in dm.observations}
     while True:
-        yield _fill(dm, {name: next(source) for name, source in sources.items()})
+        long = natural if dm.effects is None else dm.effects.draw(natural, generator)
+        yield _fill(dm, {name: draw(long, generator) for name, draw in drawers.items()})
 
 
 def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:

@@ -38,7 +38,7 @@ class States:
 
     @np.errstate(all="ignore")
     def __init__(self, term: ChainTerm, natural: np.ndarray):
-        count, rows = term.outcome.chain.count, len(term.rows)
+        count, rows, natural = term.outcome.chain.count, len(term.rows), term.lift(natural)
         values = row_function(term.expressions, len(natural))(natural, term.data, rows).T
         start, moves, self.log_emissions, gaps = np.split(values, [count, -count - 1, -1], axis=1)
         self.first = np.zeros(rows, bool)

@@ -10,16 +10,19 @@ import numpy as np
 
 from pmnl.backend.expressions import DATA, Expr, inputs_of
 from pmnl.backend.products import row_product
+from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
 from pmnl.backend.sums import BoundSum, row_sum
 from pmnl.data.layout import Observations
 from pmnl.data.table import Table
 from pmnl.errors import DataError
+from pmnl.likelihood.lift import Lift
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.covariate import Feature
 from pmnl.models.outcome import LEFT, RIGHT, Outcome
 
 Columns = dict[int, np.ndarray]
+_NO_EFFECTS = Lift(0)
 
 
 @lru_cache(maxsize=256)
@@ -43,6 +46,7 @@ class Term:
     censoring: int
     rows: np.ndarray
     data: Columns
+    lift: Lift = _NO_EFFECTS
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -57,15 +61,15 @@ class Term:
         count = len(self.rows)
         chosen = np.sort(generator.integers(count, size=int(np.ceil(share * count))))
         data = {k: column[chosen] for k, column in self.data.items()}
-        return replace(self, rows=self.rows[chosen], data=data)
+        return replace(self, rows=self.rows[chosen], data=data, lift=self.lift.part(chosen))
 
     def bind(self) -> BoundSum:
         return row_sum(self.expressions).bind(self.data, len(self.rows))
 
     def pointwise(self, natural: np.ndarray) -> np.ndarray:
-        """Take natural elements on the last axis to each unit's log-likelihood."""
-        function = row_function(self.expressions, natural.shape[-1])
-        return function(np.moveaxis(natural, -1, 0)[..., None], self.data, len(self.rows))[0]
+        """Take long vectors on the last axis to each unit's log-likelihood."""
+        local = self.lift(np.moveaxis(natural, -1, 0)[..., None])
+        return row_function(self.expressions, len(local))(local, self.data, len(self.rows))[0]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class ChainTerm:
     rows: np.ndarray
     edges: np.ndarray
     data: Columns
+    lift: Lift = _NO_EFFECTS
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -95,13 +100,20 @@ class ChainTerm:
         edges = np.append(0, np.cumsum(lengths))
         chosen = np.arange(edges[-1]) + np.repeat(self.edges[:-1] - edges[:-1], lengths)
         data = {k: column[chosen] for k, column in self.data.items()}
-        return ChainTerm(self.outcome, self.rows[chosen], np.unique(edges), data)
+        return ChainTerm(
+            self.outcome, self.rows[chosen], np.unique(edges), data, self.lift.part(chosen)
+        )
 
     def bind(self) -> BoundSum:
         return row_product(self.outcome.product).bind(self.data, len(self.rows), edges=self.edges)
 
     def pointwise(self, natural: np.ndarray) -> np.ndarray:
-        return self.bind().by_block(natural)
+        bound = self.bind()
+        if self.lift.at is None:
+            return bound.by_block(natural)
+        local = self.lift.part(self.edges[:-1])(np.moveaxis(natural, -1, 0)[..., None])
+        shared = program(bound.shared)(local.shape[1:], local)
+        return bound.evaluate(np.moveaxis(shared[bound.sources[0]], 0, -1), 0)[..., 0]
 
 
 def independent_terms(

@@ -8,24 +8,26 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pmnl.backend.expressions import DATA, PARAMETER, variables
+from pmnl.backend.expressions import DATA, PARAMETER, Expr, variables
 from pmnl.backend.lowering import lower
 from pmnl.errors import ModelError, unknown
 from pmnl.models.covariate import Covariate, Feature
+from pmnl.models.random_effect import Effect
 from pmnl.parameters.fixed_effects import FixedEffects
 
 
 class Graph:
     """One symbol for each parameter and covariate of a model.
 
-    In expressions, the parameters are the natural elements in flat order, and the data are the
-    `features` followed by the columns of an outcome's value.
+    In expressions, the parameters are the natural elements in flat order and then the
+    standardised random effects, `size` in all. The data are the `features` followed by the
+    columns of an outcome's value.
     """
 
     def __init__(self, fixed: FixedEffects):
@@ -36,6 +38,28 @@ class Graph:
         }
         self.features: list[Feature] = []
         self.covariates: dict[TensorVariable, range] = {}
+        self.effects: dict[str, Effect] = {}
+        self.size = fixed.size
+        self._effect_expressions: dict[tuple[str, str], tuple[Expr, ...]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_effect_expressions": {}}
+
+    def add_effect(self, effect: Effect) -> TensorVariable:
+        if effect.name in self.effects or effect.name in self.parameters:
+            raise ModelError(f"Two declarations are named {effect.name!r}.")
+        self.effects[effect.name] = effect
+        effect.positions = range(self.size, self.size + effect.size)
+        self.size += effect.size
+        return effect.symbol
+
+    def effect_expressions(self, effect: Effect, part: str) -> tuple[Expr, ...]:
+        """One of an effect's graphs, by its attribute's name, as flat expressions."""
+        if (effect.name, part) not in self._effect_expressions:
+            graphs = getattr(effect, part) if part == "affine" else [getattr(effect, part)]
+            arrays = [self.lower(graph, stabilise=part != "draw") for graph in graphs]
+            self._effect_expressions[effect.name, part] = tuple(x for a in arrays for x in a.flat)
+        return self._effect_expressions[effect.name, part]
 
     def _add(self, symbol: TensorVariable, features: list[Feature]) -> TensorVariable:
         self.covariates[symbol] = range(len(self.features), len(self.features) + len(features))
@@ -112,6 +136,14 @@ class Graph:
                 s: np.array(variables(DATA, len(at), at.start)) for s, at in self.covariates.items()
             },
         }
+        used = set(ancestors([output])) if self.effects else set()
+        for effect in self.effects.values():
+            own = {
+                effect.standard: np.array(variables(PARAMETER, effect.size, effect.positions.start))
+            }
+            if effect.symbol in used:
+                own[effect.symbol] = np.array(self.effect_expressions(effect, "value"))
+            inputs = {**inputs, **own}
         if value is not None:
             count = int(np.prod(value.type.shape))
             inputs = {**inputs, value: np.array(variables(DATA, count, len(self.features)))}

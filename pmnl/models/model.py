@@ -23,10 +23,11 @@ from pmnl.models.covariate import Covariate
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
 from pmnl.models.outcome import Outcome
+from pmnl.models.random_effect import RandomEffect
 from pmnl.parameters.base import Parameter, element_names
 from pmnl.parameters.fixed_effects import FixedEffects
 
-Declaration = Parameter | Covariate
+Declaration = Parameter | Covariate | RandomEffect
 
 
 def _arguments(formulas: Callable, declarations: Mapping[str, Any]) -> dict[str, Declaration]:
@@ -75,9 +76,17 @@ class Model(Summarised):
         self._expressions: dict[str, np.ndarray] = {}
         self._sort(self._trace())
         distributions = [v for outcome in self.outcomes.values() for v in outcome.variables]
+        used, effects = set(ancestors(distributions)), self.graph.effects.values()
+        distributions += [g for e in effects if e.symbol in used for g in (e.value, e.density)]
+        for effect in effects:
+            spreads = {k: v for k, v in effect.spreads().items() if self._is_derived(v)}
+            self.quantities |= {
+                k: v for k, v in spreads.items() if k not in self.graph.parameters
+            } | self.quantities
         self.graph.label_by_factors([*distributions, *self.quantities.values()])
         used = set(ancestors(distributions))
-        self.unused = [name for name, s in self.graph.parameters.items() if s not in used]
+        symbols = self.graph.parameters | {effect.name: effect.symbol for effect in effects}
+        self.unused = [name for name, symbol in symbols.items() if symbol not in used]
         if self.unused:
             message = f"No outcome uses {listing(self.unused)}, so the data cannot estimate it."
             warnings.warn(message, stacklevel=3)
@@ -91,9 +100,15 @@ class Model(Summarised):
             if isinstance(declared, Covariate)
             else declared.argument(self.graph.parameters[declared.name or name])
             for name, declared in self.declarations.items()
+            if not isinstance(declared, RandomEffect)
         }
         try:
             with plain_operators(self.graph.compare_label):
+                arguments |= {
+                    name: self.graph.add_effect(declared.trace(name, arguments))
+                    for name, declared in self.declarations.items()
+                    if isinstance(declared, RandomEffect)
+                }
                 return self.formulas(**arguments)
         except Exception as error:
             raise explain(error) from error
@@ -116,11 +131,13 @@ class Model(Summarised):
             if rvs_in_graph(value):
                 outcome = Outcome(key, value, self.graph)
                 name, self.outcomes[outcome.name] = outcome.name, outcome
-            elif value is not self.graph.parameters.get(key):
+            elif value is not self.graph.parameters.get(key) and value is not getattr(
+                self.graph.effects.get(key), "symbol", None
+            ):
                 name, self.quantities[str(key)] = str(key), value
             else:
                 continue
-            if name in self.graph.parameters:
+            if name in self.graph.parameters or name in self.graph.effects:
                 raise ModelError(f"{name!r} names both a parameter and a result of the formulas.")
         if not self.outcomes:
             raise ModelError(f"The formulas return no outcome. Key one by its column, {example}.")
@@ -140,8 +157,14 @@ class Model(Summarised):
     @cached_property
     def derived(self) -> list[str]:
         """The named quantities that depend on parameters alone."""
-        covariates = self.graph.covariates.keys()
-        return [k for k, v in self.quantities.items() if covariates.isdisjoint(ancestors([v]))]
+        return [name for name, value in self.quantities.items() if self._is_derived(value)]
+
+    def _is_derived(self, value: TensorVariable) -> bool:
+        varying = {
+            *self.graph.covariates,
+            *(effect.symbol for effect in self.graph.effects.values()),
+        }
+        return varying.isdisjoint(ancestors([value]))
 
     def replace(self, /, **declarations: Declaration) -> "Model":
         """A variant with some declarations exchanged. The formulas are traced again."""
@@ -156,11 +179,20 @@ class Model(Summarised):
             | ({"levels": listing(covariate.levels)} if covariate.levels else {})
             for name, covariate in self.covariates.items()
         ]
+        effects = [
+            {
+                "distribution": effect.family,
+                "size": effect.size,
+                "by": ":".join("the individual" if c is None else str(c) for c in effect.columns),
+            }
+            for effect in self.graph.effects.values()
+        ]
         families = [outcome.family for outcome in self.outcomes.values()]
         derived = self.derived
         kinds = ["parameters" if name in derived else "data" for name in self.quantities]
         tables = {
             "Parameters": self.fixed_effects.table(),
+            "Random effects": pd.DataFrame(effects, index=list(self.graph.effects)),
             "Covariates": pd.DataFrame(covariates, index=list(self.covariates)),
             "Outcomes": pd.DataFrame({"distribution": families}, index=list(self.outcomes)),
             "Named quantities": pd.DataFrame({"varies with": kinds}, index=list(self.quantities)),

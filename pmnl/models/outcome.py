@@ -151,4 +151,4 @@ class Outcome:
             return support_point(self.latent)
 
         centre = self._cached("centre", build, stabilise=False)
-        return centre and inputs_of(centre, PARAMETER)
+        return centre and [k for k in inputs_of(centre, PARAMETER) if k < self.graph.fixed.size]

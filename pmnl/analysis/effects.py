@@ -1,0 +1,126 @@
+"""Random effects after a fit: their values by level, and their part in predictions."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmnl.analysis.curves import Curve
+from pmnl.analysis.posterior import Posterior
+from pmnl.analysis.profile import Profiled
+from pmnl.analysis.uncertainty import Uncertainty
+from pmnl.analysis.wald import Wald
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.effects import Effects, Group
+from pmnl.likelihood.lift import Lift
+from pmnl.likelihood.marginal import Evaluation, Marginal
+from pmnl.parameters.base import element_names
+
+_EXACT_UP_TO = 400  # effects in several groupings, for which their whole covariance is used
+_PRIOR_DRAWS = 4000
+
+
+def _conditional_roots(effects: Effects, objective: Marginal, at: Evaluation) -> np.ndarray:
+    """Directions in U whose outer products sum to the covariance of any one row's effects.
+
+    One direction can move all levels of a grouping at once, since a row has only one of them. That
+    omits the covariance between groupings, which is negative, so large designs err wide.
+    """
+    factor = at.modes.factor
+    if len(effects.groups) > 1 and effects.size <= _EXACT_UP_TO:
+        return factor.colour(np.eye(effects.size)).T
+    covariance, roots = objective.joint.pattern.matrix(factor.inverse(), slice(None)), []
+    for group in effects.groups:
+        i, j = np.broadcast_arrays(group.index.T[:, :, None], group.index.T[:, None])
+        blocks = np.linalg.cholesky(covariance[i.ravel(), j.ravel()].reshape(i.shape))
+        roots.append(np.zeros((len(group.index), effects.size)))
+        roots[-1][:, group.index] = blocks.transpose(2, 1, 0)
+    return np.concatenate(roots)
+
+
+def _prior_sds(effects: Effects, natural: np.ndarray) -> np.ndarray:
+    """For each coordinate of u, the SD of the normal with its quartiles."""
+    sds = np.ones(effects.graph.size - effects.fixed_size)
+    if not all(effect.is_normal for effect in effects.graph.effects.values()):
+        drawn = effects.draw_new(np.tile(natural, (_PRIOR_DRAWS, 1)), np.random.default_rng(0))
+        for effect in (e for e in effects.graph.effects.values() if not e.is_normal):
+            at = np.array(effect.positions) - effects.fixed_size
+            sds[at] = np.ptp(np.quantile(drawn[:, at], [0.25, 0.75], axis=0), axis=0) / 1.349
+    return sds
+
+
+def with_effects(
+    dm: DataModel, uncertainty: Uncertainty, known: bool = True, fresh: bool = False
+) -> Uncertainty:
+    """The uncertainty about long vectors.
+
+    The data's levels have their own effects if `known`. All others are at the median or, if
+    `fresh`, vary as a new level's would.
+    """
+    effects = dm.effects
+    if effects is None:
+        return uncertainty
+    first, new = effects.fixed_size, effects.size if known else 0
+    if isinstance(uncertainty, Posterior):
+        wider = copy(uncertainty)
+        wider.natural = uncertainty.long.copy()
+        values = np.zeros((1, effects.graph.size - first))
+        if fresh:
+            values = effects.draw_new(uncertainty.natural, np.random.default_rng(0))
+        wider.natural[:, first + new :] = values[:, effects.coordinate[new:]]
+        return wider
+    assert isinstance(uncertainty, Profiled) and isinstance(uncertainty.optimum.objective, Marginal)
+    objective = uncertainty.optimum.objective
+    at = objective.evaluation(uncertainty.point)
+    size = effects.long_size - first
+    centre, drift, roots = np.zeros(size), np.zeros((size, len(at.point))), np.zeros((0, size))
+    if known:
+        centre[:new], drift[:new] = at.modes.effects, at.drift
+        roots = np.pad(_conditional_roots(effects, objective, at), ((0, 0), (0, size - new)))
+    if fresh:
+        prior = np.diag(_prior_sds(effects, uncertainty.natural))[:, effects.coordinate]
+        prior[:, :new] = 0.0
+        roots = np.concatenate([roots, prior])
+    return uncertainty.extended_by(centre, drift, roots)
+
+
+def level_curves(effects: Effects, group: Group) -> dict[str, Curve]:
+    """Each element of a grouping's effects, on the natural scale, as a function of long vectors."""
+    at = np.zeros((effects.graph.size - effects.fixed_size, group.grouping.count), int)
+    at[np.array(group.positions) - effects.fixed_size] = effects.fixed_size + group.index
+    lift, curves = Lift(effects.fixed_size, at), {}
+    for effect in group.effects:
+        names = element_names(effect.name, map(range, effect.symbol.type.shape))
+        for name, value in zip(
+            names, effects.graph.effect_expressions(effect, "value"), strict=True
+        ):
+            curves[name] = Curve(value, lift, group.data, group.grouping.count)
+    return curves
+
+
+@np.errstate(all="ignore")
+def by_level(dm: DataModel, uncertainty: Uncertainty) -> dict[str, pd.DataFrame]:
+    if dm.effects is None:
+        return {}
+    own, new = with_effects(dm, uncertainty), with_effects(dm, uncertainty, known=False, fresh=True)
+    tables = {}
+    for group in dm.effects.groups:
+        for name, curve in level_curves(dm.effects, group).items():
+            (estimate, sd), prior = _given_parameters(own, curve), _given_parameters(new, curve)[1]
+            columns = {
+                "estimate": estimate,
+                "sd": sd,
+                "shrinkage": np.minimum((sd / prior) ** 2, 1),
+            }
+            tables[name] = pd.DataFrame(columns, group.grouping.labels)
+    order = [effect.name for effect in dm.effects.graph.effects.values()]
+    return dict(sorted(tables.items(), key=lambda item: order.index(item[0].partition("[")[0])))
+
+
+def _given_parameters(uncertainty: Uncertainty, curve: Curve) -> tuple[Any, Any]:
+    """Conditional SDs take an optimum's parameters as known, as other programs do."""
+    if isinstance(uncertainty, Wald):
+        slopes = curve.slopes(uncertainty.natural, uncertainty.own_rates)
+        return curve(uncertainty.natural[None])[0], np.hypot.reduce(slopes, axis=0, initial=0.0)
+    return uncertainty.summarise(curve)

@@ -1,0 +1,26 @@
+"""First-order conditional estimation with interaction."""
+
+from dataclasses import dataclass
+
+from pmnl.errors import InputError
+from pmnl.estimators.marginal import MarginalMethod
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.integrals import Gaussian
+
+
+@dataclass(frozen=True, kw_only=True)
+class FOCEI(MarginalMethod):
+    """`Laplace` with each normal row's expected information in place of its Hessian.
+
+    For mean m and SD s, that is ``(∇m ∇m' + 2 ∇s ∇s') / s²`` (Wang 2007), at the exact modes.
+    Censored rows keep their exact curvature. Its maximum differs from Laplace's, so compare only
+    like with like.
+    """
+
+    def integral(self, dm: DataModel) -> Gaussian:
+        for name, outcome in dm.model.outcomes.items():
+            if outcome.family.removeprefix("Censored ") not in ("Normal", "LogNormal"):
+                raise InputError(
+                    f"FOCEI needs normal outcomes, and {name!r} is {outcome.family}. Use Laplace()."
+                )
+        return Gaussian(expected=True)

@@ -1,0 +1,76 @@
+"""What the methods that integrate random effects out have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pmnl.errors import InputError, check_count
+from pmnl.estimators.base import Method, Optimum, Values
+from pmnl.estimators.optimiser import MAX_ITERATIONS, minimise, new_search, typical_sizes
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.integrals import Gaussian, Quadrature
+from pmnl.likelihood.marginal import Marginal
+from pmnl.likelihood.objective import Objective
+
+_UNITS_FOR_ROUGH = 8  # for each coordinate
+_ROUGH_STEPS = 40
+
+
+def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
+    """With many units, get near the optimum on steps that need no differences."""
+    joint = objective.joint
+    if joint.pattern.units < _UNITS_FOR_ROUGH * len(start) or not all(p.width for p in joint.parts):
+        return None, 0
+    search = new_search(objective, typical_sizes(objective, start), steps)
+    search.function = objective.rough
+    state = search.at(start)
+    if not state.finite:
+        return None, 0
+    search.calibrate(state)
+    state = search.descend(state, np.ones(len(start), bool), tolerance=1e-3, most=steps)
+    return state.point, steps - search.steps_left
+
+
+def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
+    """Minimise, and make sure that the value is the one that a cold evaluation gives."""
+    hint, used = _approach(objective, start, min(_ROUGH_STEPS, max_iterations // 2))
+    found = minimise(objective, start, max_iterations - used, hint)
+    cold = objective.evaluate(found.point, None)
+    if not abs(cold.value + objective.log_likelihood(found.point)) < 1e-6 + 1e-11 * abs(cold.value):
+        # Some effects have two modes. Only a search from zero each time is a function of the point.
+        used += found.iterations
+        objective.restart(cold=True)
+        hint = found.point if np.isfinite(cold.value) else None
+        found = minimise(objective, start, max(1, max_iterations - used), hint)
+        cold = objective.evaluate(found.point, None)
+    objective.anchor, objective.frozen = cold, True
+    problems = found.problems
+    if problems and objective.troubled is not None:
+        where = objective.describe(objective.troubled)
+        problems += (f"Nearby, the random effects of {where} have no well-defined mode.",)
+    return replace(found, iterations=used + found.iterations, problems=problems)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarginalMethod(Method):
+    """With `priors`, their log-density is added to the marginal log-likelihood, as in `MAP`."""
+
+    priors: bool = False
+    max_iterations: int = MAX_ITERATIONS
+
+    def __post_init__(self) -> None:
+        check_count("max_iterations", self.max_iterations)
+
+    @abstractmethod
+    def integral(self, dm: DataModel) -> Gaussian | Quadrature:
+        """The way to integrate; raises if it cannot serve the model."""
+
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        if self.priors and all(p is None for p in dm.model.fixed_effects.priors.values()):
+            raise InputError("`priors=True` needs a prior on at least one parameter.")
+        if dm.effects is None:  # nothing to integrate, so every approximation is exact
+            plain = Objective(dm, self.priors, constants)
+            return minimise(plain, plain.starting_point(start), self.max_iterations)
+        objective = Marginal(dm, self.integral(dm), self.priors, constants)
+        return minimise_marginal(objective, objective.starting_point(start), self.max_iterations)

@@ -1,0 +1,60 @@
+"""The true marginal likelihood by importance sampling, as a check on an approximation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmnl.likelihood.integrals import gaussian_volume
+from pmnl.likelihood.marginal import Evaluation, Marginal
+
+_ROW_EVALUATIONS = 30_000_000
+_NUMBERS_AT_ONCE = 2**20
+_SMALL_UNIT = 10  # effects; in more dimensions, draws from the prior would all be wasted
+_WIDE = 1.3  # the SD of those draws
+
+
+class Sampled(NamedTuple):
+    """A log-likelihood estimated from `samples` draws, and its Monte Carlo standard error."""
+
+    loglik: float
+    se: float
+    samples: int
+
+
+@np.errstate(all="ignore")
+def importance_sample(
+    objective: Marginal, at: Evaluation, samples: int | None, generator: np.random.Generator
+) -> Sampled:
+    """Three draws in four come from Laplace's normal at the modes. The fourth comes from about the
+    effects' own distribution, which finds a second mode or a heavy tail."""
+    joint, modes, pattern = objective.joint, at.modes, objective.joint.pattern
+    samples = samples or int(np.clip(_ROW_EVALUATIONS // objective.dm.nobs, 100, 4000))
+    shared, sizes = objective.shared(at.point), np.bincount(pattern.unit)
+    hessian = pattern.matrix(modes.hessian, slice(None))
+    share = np.where(sizes <= _SMALL_UNIT, 0.25, 0.0)[:, None]
+    volume = gaussian_volume(joint, modes.factor)[:-1, None]
+    to_units = joint.effects_to_units[:-1]
+    # Each replicate is four draws and their mirror images; its mean is an estimate by itself.
+    replicates, step = max(2, samples // 8), max(1, _NUMBERS_AT_ONCE // (8 * pattern.size))
+    top, first, second = np.full(pattern.units, -np.inf), np.zeros(len(sizes)), np.zeros(len(sizes))
+    for start in range(0, replicates, step):
+        count = min(step, replicates - start)
+        noise = generator.standard_normal((pattern.size, count, 4, 1)) * [1, -1]
+        effects = modes.effects[:, None, None, None] + modes.factor.colour(noise)
+        defensive = share[pattern.unit, 0] > 0
+        effects[defensive, :, 0] = _WIDE * noise[defensive, :, 0]
+        effects = effects.reshape(pattern.size, -1)
+        offsets = effects - modes.effects[:, None]
+        narrow = volume - to_units @ (offsets * (hessian @ offsets)) / 2
+        wide = -(to_units @ ((effects / _WIDE) ** 2 / 2 + np.log(_WIDE * np.sqrt(2 * np.pi))))
+        proposal = np.logaddexp(np.log1p(-share) + narrow, np.log(share) + wide)
+        logs = np.nan_to_num(-joint.values(shared, effects.T).T[:-1] - proposal, nan=-np.inf)
+        highest = np.maximum(top, logs.max(axis=1))
+        means = np.exp(logs - highest[:, None]).reshape(len(sizes), count, 8).mean(axis=2)
+        fade, top = np.exp(top - highest), highest
+        first, second = first * fade + means.sum(1), second * fade**2 + (means**2).sum(1)
+    mean = first / replicates
+    variance = np.maximum(second / replicates / mean**2 - 1, 0) / (replicates - 1)
+    # The log of an unbiased mean is low by half its variance, which adds up over many units.
+    loglik = (top + np.log(mean) + variance / 2).sum() - modes.values[-1]
+    return Sampled(float(loglik), float(np.sqrt(variance.sum())), 8 * replicates)

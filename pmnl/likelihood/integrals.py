@@ -1,0 +1,108 @@
+"""Ways to integrate the effects out, given their modes.
+
+Each gives the negative log of every unit's integral, and how that changes with the curvature at the
+mode and with the joint density. `Marginal` makes the exact gradient of those.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from pmnl.backend.blocks import Factor
+from pmnl.likelihood.modes import Joint, Modes
+
+_HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
+_NUMBERS_AT_ONCE = 2**21
+
+
+class Integral(NamedTuple):
+    """`weights` is the derivative by each entry of the curvature. `slopes` is, for each part, the
+    derivative by its slots with the curvature held; None if it is just that of the joint density."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    slopes: list[np.ndarray] | None = None
+
+
+def gaussian_volume(joint: Joint, factor: Factor) -> np.ndarray:
+    """The negative log of the integral of exp(-u'Hu / 2), by unit."""
+    sizes = np.bincount(joint.pattern.unit)
+    return np.append(factor.log_determinants / 2 - sizes * _HALF_LOG_TAU, 0.0)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Laplace's approximation; with the `expected` information for the Hessian, FOCEI."""
+
+    expected: bool = False
+
+    @property
+    def name(self) -> str:
+        return "FOCEI" if self.expected else "Laplace"
+
+    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+        factor = Factor(joint.pattern, modes.curvature) if self.expected else modes.factor
+        return Integral(modes.values + gaussian_volume(joint, factor), factor.inverse() / 2)
+
+
+@lru_cache(maxsize=8)
+def _grid(nodes: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points, and the logs of their weights divided by the normal kernel."""
+    line, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    index = np.array(list(product(range(nodes), repeat=width)))
+    return line[index], (np.log(weights / weights.sum()) + line**2 / 2)[index].sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Gauss–Hermite quadrature at u = mode + C z, where C C' inverts the Hessian and C is upper
+    triangular. It needs a single grouping."""
+
+    nodes: int
+    expected: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.nodes}-node quadrature"
+
+    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+        root, (width, _, count) = modes.factor.root, modes.factor.root.shape
+        points, log_weights = _grid(self.nodes, width)
+        mass, moment = np.zeros(count + 1), np.zeros((width, width, count))
+        slopes = [
+            np.zeros_like(p.slots(s, modes.effects))
+            for p, s in zip(joint.parts, shared, strict=True)
+        ]
+        step = max(1, _NUMBERS_AT_ONCE // sum(slope.size for slope in slopes))
+        for span in (slice(k, k + step) for k in range(0, len(points), step)):
+            offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
+            results = [
+                part.values(part.slots(values, modes.effects + offsets), 1)
+                for part, values in zip(joint.parts, shared, strict=True)
+            ]
+            joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
+            # A node where the density is undefined has no weight.
+            shares = np.nan_to_num(np.exp(modes.values[:, None] - joints + log_weights[span]))
+            mass += shares.sum(axis=1)
+            for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)):
+                share = shares[joint.owners[k]].T[..., None]
+                weighted = np.where(share > 0, share * result[..., 1:], 0.0)
+                slopes[k] += weighted.sum(axis=0)
+                own = weighted[..., weighted.shape[2] - part.width :].reshape(len(weighted), -1)
+                moment += (
+                    (joint.to_effects[k] @ (own.T @ points[span]))
+                    .reshape(width, count, width)
+                    .transpose(0, 2, 1)
+                )
+        # The derivative of a Cholesky factor keeps one triangle, and half of the diagonal.
+        pull = np.einsum("kib,ijb->kjb", root, moment / mass[:-1]) - np.eye(width)[..., None]
+        pull *= (np.triu(np.ones((width, width))) - np.eye(width) / 2)[..., None]
+        weights = -np.einsum("kib,klb,ljb->ijb", root, (pull + pull.swapaxes(0, 1)) / 2, root)
+        values = (
+            modes.values + gaussian_volume(joint, modes.factor) - np.append(np.log(mass[:-1]), 0)
+        )
+        slopes = [s / mass[owner, None] for s, owner in zip(slopes, joint.owners, strict=True)]
+        return Integral(values, weights.ravel(), slopes)

@@ -1,0 +1,156 @@
+"""The search for the random effects' conditional modes, which every approximation shares."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pmnl.backend.blocks import MOST_COUPLED, Factor, Pattern
+from pmnl.errors import DataError
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.parts import parts
+
+_TOLERANCE = 3e-8  # on a Newton step, in standardised effects
+_MOST_STEPS = 200
+
+
+def adder(targets: np.ndarray, count: int) -> sparse.csr_array:
+    """The matrix that adds each row of an array to its target row."""
+    ones = np.ones(targets.size)
+    return sparse.csr_array(
+        (ones, (targets.ravel(), np.arange(targets.size))), (count, targets.size)
+    )
+
+
+class _Local(NamedTuple):
+    """By unit, and one more for terms with no effects; by effect; and twice by matrix entry."""
+
+    values: np.ndarray
+    gradient: np.ndarray
+    hessian: np.ndarray
+    curvature: np.ndarray
+
+
+@dataclass(frozen=True)
+class Modes:
+    """`step` is the Newton step still to go, and `failed` marks the units with no mode found."""
+
+    effects: np.ndarray
+    values: np.ndarray
+    hessian: np.ndarray
+    curvature: np.ndarray
+    factor: Factor
+    step: np.ndarray
+    failed: np.ndarray
+
+
+class Joint:
+    """The negative log-density of the data and the effects, given each part's shared values.
+
+    It is a sum over *units*: sets of levels that no row links to any others. With one grouping,
+    each level is a unit.
+    """
+
+    def __init__(self, dm: DataModel, expected: bool):
+        assert dm.effects is not None
+        self.parts, self.expected, size = parts(dm, expected), expected, dm.effects.size
+        width, count = dm.effects.groups[0].index.shape
+        try:
+            self.pattern = Pattern(size, width, count, [part.at for part in self.parts])
+        except MemoryError as error:
+            raise DataError(
+                f"Apart from the largest grouping, {error.args[0]:,} random effects are linked to "
+                f"each other, which exceeds the limit of {MOST_COUPLED:,}."
+            ) from None
+        units, unit = self.pattern.units, self.pattern.unit
+        self.owners = [
+            unit[p.at[:, 0]] if p.width else np.full(len(p.at), units) for p in self.parts
+        ]
+        self.to_units = [adder(owner, units + 1) for owner in self.owners]
+        self.to_effects = [adder(part.at, size) for part in self.parts]
+        self.effects_to_units = adder(unit, units + 1)
+        self._entry_unit = unit[self.pattern.rows]
+
+    def values(self, shared: list[np.ndarray], effects: np.ndarray) -> np.ndarray:
+        """Take a batch of U, shape (points, size), to values of shape (points, units + 1)."""
+        triples = zip(self.parts, shared, self.to_units, strict=True)
+        return np.sum(
+            [to @ p.values(p.slots(s, effects), 0)[..., 0].T for p, s, to in triples], 0
+        ).T
+
+    def _evaluate(self, shared: list[np.ndarray], effects: np.ndarray) -> _Local:
+        pattern = self.pattern
+        sums = [np.zeros(n) for n in (pattern.units + 1, pattern.size, *[len(pattern.rows)] * 2)]
+        for part, values, owner, place in zip(
+            self.parts, shared, self.owners, pattern.places, strict=True
+        ):
+            results = part.inner(part.slots(values, effects))[: 3 + self.expected]
+            for into, result, at in zip(
+                sums, results, (owner, part.at, place, place), strict=False
+            ):
+                into += np.bincount(at.ravel(), result.ravel(), len(into))
+        return _Local(sums[0], sums[1], sums[2], sums[2 + self.expected])
+
+    def _is_finite(self, local: _Local) -> np.ndarray:
+        entries = np.bincount(self._entry_unit, local.hessian, self.pattern.units)
+        return np.isfinite(local.values[:-1] + self.pattern.by_unit(local.gradient) + entries)
+
+    def _merge(self, chosen: np.ndarray, new: _Local, old: _Local) -> _Local:
+        by_entry = chosen[self._entry_unit]
+        masks = (np.append(chosen, True), chosen[self.pattern.unit], by_entry, by_entry)
+        return new if chosen.all() else _Local(*map(np.where, masks, new, old))
+
+    def _damped(self, hessian: np.ndarray) -> tuple[Factor, np.ndarray]:
+        """Factorise, adding to the diagonal of any unit that is not convex; say which were not."""
+        pattern, shift, factor = (
+            self.pattern,
+            np.zeros(self.pattern.units),
+            Factor(self.pattern, hessian),
+        )
+        for _ in range(60):
+            if not (bad := np.isnan(factor.log_determinants)).any():
+                break
+            shift[bad] = np.maximum(4 * shift[bad], 0.5)
+            damped = hessian.copy()
+            damped[pattern.diagonal] += shift[self._entry_unit[pattern.diagonal]]
+            factor = Factor(pattern, damped)
+        return factor, shift > 0
+
+    @np.errstate(all="ignore")
+    def search(self, shared: list[np.ndarray], guess: np.ndarray | None) -> Modes:
+        """Newton's method for all units at once, each with its own limit on the step."""
+        pattern, unit = self.pattern, self.pattern.unit
+        effects = np.zeros(pattern.size) if guess is None else guess
+        local = self._evaluate(shared, effects)
+        if not (usable := self._is_finite(local)).all():
+            if guess is not None:
+                return self.search(shared, None)
+            return Modes(
+                effects,
+                local.values,
+                local.hessian,
+                local.curvature,
+                Factor(pattern, local.hessian),
+                effects,
+                ~usable,
+            )
+        reach = np.full(pattern.units, 1.5)
+        for _ in range(_MOST_STEPS):
+            factor, concave = self._damped(local.hessian)
+            step = -factor.solve(local.gradient)
+            length = pattern.largest(step)
+            moving = concave | ~(length < _TOLERANCE)
+            if not moving.any() or reach[moving].max() < 1e-12:
+                break
+            if concave.any():  # on a saddle the slope shows no way off, so choose one
+                step += (concave & (length < 1e-3))[unit] * np.where(step < -1e-6, -0.1, 0.1)
+                length = pattern.largest(step)
+            trial = effects + step * np.minimum(1, reach / np.maximum(length, 1e-300))[unit]
+            new, length = self._evaluate(shared, trial), np.minimum(length, reach)
+            # Near the mode, rounding hides the gain.
+            better = (new.values[:-1] <= local.values[:-1]) | ((length < 1e-4) & ~concave)
+            better &= self._is_finite(new)
+            reach = np.where(better, np.maximum(reach, 2.5 * length), length / 3)
+            effects, local = np.where(better[unit], trial, effects), self._merge(better, new, local)
+        return Modes(effects, local.values, local.hessian, local.curvature, factor, step, moving)
