@@ -10,7 +10,7 @@ from cases import load
 from hmmlearn.hmm import GaussianHMM
 from oracles import assert_moments, slopes
 from pytest import approx
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import pmnl as nl
 
@@ -157,6 +157,26 @@ def test_pymc_model_has_the_same_density(faithful):
     mu = model.rvs_to_values[model["mu"]].name
     slope = model.compile_dlogp([model["mu"]], jacobian=False, mode="FAST_COMPILE")(point)
     assert slope == approx(slopes(lambda at: logp(point | {mu: at}), point[mu]), rel=1e-5)
+
+
+def test_a_hidden_chains_mode_and_posterior_match_a_grid(faithful):
+    """One mean is free, on 25 rows, so that its prior matters and its posterior is skewed."""
+    dm = faithful.dm.with_data(faithful.dm.frame.head(25))
+    p = faithful.params | {"sigma": np.array([12.0, 5.0])}
+    held = {name: p[name] for name in ("P", "initial", "sigma")} | {"mu[1]": p["mu"][1]}
+    grid = np.linspace(35, 85, 1001)
+    each = [peer(p | {"mu": np.array([mu, p["mu"][1]])}) for mu in grid]
+    logs, chances = zip(*(hmm.score_samples(dm.frame[["waiting"]]) for hmm in each), strict=True)
+    weights = special.softmax(logs + stats.norm.logpdf(grid, 55, 20))
+    mode = nl.fit_model(dm, nl.MAP(), constants=held).params["mu"][0]
+    assert mode == approx(grid[weights.argmax()], abs=grid[1] - grid[0])
+    fit = nl.fit_model(dm, nl.MCMC(random_seed=1), constants=held)
+    mean = weights @ grid
+    assert_moments(fit.idata.posterior["mu"][..., 0], mean, np.sqrt(weights @ (grid - mean) ** 2))
+    chances = np.array(chances)[..., 0]
+    expected = weights @ chances
+    error = np.sqrt(weights @ (chances - expected) ** 2 / 200)  # decoding takes 200 of the draws
+    assert (np.abs(fit.state_probabilities()[1] - expected) <= 4.5 * error).all()
 
 
 def test_transition_counts_give_every_method_in_closed_form():

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor.graph.op import Op
 from pytest import approx
 from scipy import stats
 
@@ -78,6 +80,26 @@ def test_the_mean_of_categories_mixes_their_probabilities():
     found = fit(outcome, y=[0, 1, 2, 0])
     means = found.state_probabilities() @ [1.5 - found.params["a"], 1.4]
     assert found.predict()["estimate"].tolist() == approx(means.tolist())
+
+
+class Square(Op):
+    """An op that the backend cannot compile."""
+
+    __props__ = ()
+    itypes = otypes = (pt.dscalar,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.asarray(inputs[0] ** 2)
+
+    def pullback(self, inputs, outputs, weights):
+        return [2 * inputs[0] * weights[0]]
+
+
+def test_an_emission_that_only_python_can_evaluate():
+    x, y = np.array([0, 0.1, 0.2, 0.3]), np.array([0, 0, 1, 1])
+    found = fit(lambda a, x: HMM([EVEN, EVEN], normals(Square()(a + x)), EVEN), x=x)
+    each = stats.norm.pdf(y, (found.params["a"] + x) ** 2) + stats.norm.pdf(y, 2)
+    assert found.loglik == approx(np.log(each / 2).sum())
 
 
 def test_censored_emissions():
