@@ -1,0 +1,66 @@
+"""The Orange fit with its four profile-likelihood intervals, to four digits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+import pmnl as nl
+from benchmarks import logistic
+from benchmarks.harness import Row, job, load, refit
+
+FRAME, CASE = load("orange_nls")
+NAMES = [*logistic.START, "sigma"]
+_LEVEL, _ACCURACY = 0.95, 1e-4
+
+
+def _by_lmfit() -> Any:
+    """lmfit's default is an F test, so it is given the likelihood ratio. It has no sigma, whose
+    profile is a closed form."""
+    import lmfit
+
+    def probability(best: Any, other: Any) -> float:
+        return special.chdtr(1, max(0, count * np.log(other.chisqr / best.chisqr)))
+
+    def excess(ratio: float) -> float:
+        return count * (2 * np.log(ratio) + ratio**-2 - 1) - special.chdtri(1, 1 - _LEVEL)
+
+    count, (minimiser, result) = len(FRAME), logistic.in_lmfit(FRAME)
+    found = lmfit.conf_interval(minimiser, result, sigmas=[_LEVEL], prob_func=probability)
+    sigma = np.sqrt(result.chisqr / count)
+    ends = [sigma * optimize.brentq(excess, 1, far) for far in (0.1, 10)]
+    return [*([found[name][0][1], found[name][-1][1]] for name in logistic.START), ends]
+
+
+def _by_iminuit() -> Any:
+    from iminuit import Minuit
+
+    def cost(a: float, k: float, t0: float, sigma: float) -> float:
+        residuals = logistic.curve(age, a, k, t0) - seen
+        return len(age) * np.log(sigma) + residuals @ residuals / (2 * sigma**2)
+
+    age, seen = FRAME["age"].to_numpy(float), FRAME["circumference"].to_numpy(float)
+    minuit = Minuit(cost, **logistic.START, sigma=logistic.SIGMA)
+    minuit.errordef, minuit.limits["sigma"] = Minuit.LIKELIHOOD, (0, None)
+    minuit.migrad().minos(cl=_LEVEL)
+    errors = np.array([[minuit.merrors[name].lower, minuit.merrors[name].upper] for name in NAMES])
+    return np.array(minuit.values)[:, None] + errors
+
+
+@job
+def orange() -> Iterator[Row]:
+    def by_pmnl() -> Any:
+        return logistic.fit(model, FRAME, nl.MLE()).conf_int(NAMES, _LEVEL)[["lower", "upper"]]
+
+    def error(ends: Any) -> float:
+        return np.abs(np.asarray(ends) / exact - 1).max()
+
+    model = logistic.declare()
+    exact = [CASE["fits"]["tight_ml"]["profile_95"][name] for name in NAMES]
+    ours, *peers = refit(by_pmnl, _by_lmfit, _by_iminuit)
+    for peer, theirs in zip(("lmfit `conf_interval`", "iminuit `minos`"), peers, strict=True):
+        own, other = error(ours.answer), error(theirs.answer)
+        evidence = f"largest relative error {own:.1e} against {other:.1e}"
+        title = "Orange MLE and four profile intervals, refit"
+        yield Row(title, peer, ours, theirs, 2, own <= _ACCURACY, evidence)
