@@ -112,7 +112,9 @@ def test_row_order_and_labels_do_not_matter(method, change):
     assert found.simulate(0).index.equals(frame.index)
     a, k, t0 = (posterior[name].to_numpy().reshape(-1, 1) for name in ("a", "k", "t0"))
     curves = a / (1 + np.exp(-k * (frame.age.to_numpy() - t0)))
-    assert predicted.estimate.to_numpy() == approx(curves.mean(axis=0))
+    # Predictions may use a part of the draws.
+    error = 1e-9 + 4 * curves.std(axis=0) / 400**0.5
+    assert (abs(predicted.estimate.to_numpy() - curves.mean(axis=0)) < error).all()
 
 
 @every

@@ -85,13 +85,26 @@ def test_michaelis_menten_on_linear_data(scale):
     assert_runs_away(found, "km")
     assert found.loglik == approx(gaussian_maximum(sigma, 20), abs=1e-6)
     assert (found.params["efficiency"], found.se["efficiency"]) == approx((slope, se), rel=1e-4)
-    assert found.predict().upper.to_numpy() == approx((slope + Z * se) * x, rel=1e-5)
+    assert found.predict().estimate.to_numpy() == approx(slope * x, rel=1e-5)
 
     def profile(km):
         return gaussian_maximum(least_squares((x / (km + x))[:, None], y)[2], 20)
 
     lower = crossing(profile, found.loglik, 1e7, 1)
     assert ends(found, "km") == [approx(lower, rel=1e-4), np.inf, "closed", "open"]
+    # The band covers the limit's own, and the best curve at the other end of the profile.
+    bent = least_squares((x / (lower + x))[:, None], y)[0] * x / (lower + x)
+    assert (found.predict().upper >= np.maximum(bent, (slope + Z * se) * x) - 1e-3).all()
+
+    def by_efficiency(efficiency):
+        def at(root):
+            residuals = y - efficiency * x / (1 + root**2 * x)
+            return gaussian_maximum(np.sqrt(np.mean(residuals**2)), 20)
+
+        return maximise(at, [0.05])[1]
+
+    expected = [crossing(by_efficiency, found.loglik, slope, slope + side) for side in (-1, 1)]
+    assert ends(found, "efficiency")[:2] == approx(expected, rel=1e-5)
 
 
 @scales

@@ -110,14 +110,21 @@ def test_given_draws_are_honoured_and_judged():
     assert found.summary().verdict[0].startswith("NOT CONVERGED")
 
 
-def test_an_improper_posterior_fails_within_the_budget():
+def test_an_improper_posterior_is_refused():
     model = nl.Model(
         lambda b: {"y": pm.Bernoulli.dist(logit_p=b)}, b=nl.RealNumber(0.0, prior=pm.Flat.dist())
     )
+    with pytest.raises(nl.InputError, match=r"cannot be normalised.*'b'"):
+        fit(model, {"y": [1, 1]}, SEEDED)
+
+
+def test_a_posterior_that_is_too_hard_fails_within_the_budget():
+    wide = nl.RealNumber(1.0, prior=pm.Normal.dist(0, 10))
+    ring = nl.Model(lambda u, v: {"y": pm.Normal.dist(u**2 + v**2, 1e-5)}, u=wide, v=wide)
     with pytest.warns(nl.ConvergenceWarning, match="within its budget"):
-        found = fit(model, {"y": [1, 1]}, nl.MCMC(max_draws=300, tune=200, random_seed=1))
-    assert found.idata["posterior"]["b"].shape[1] <= 300
-    assert "NOT CONVERGED" in found.summary()
+        found = fit(ring, {"y": [1.0]}, nl.MCMC(max_draws=100, tune=100, random_seed=1))
+    assert found.idata["posterior"]["u"].shape[1] <= 100
+    assert found.summary().verdict[0].startswith("NOT CONVERGED")
 
 
 def test_a_seed_fixes_the_draws_on_any_number_of_threads(orange_fits, monkeypatch):

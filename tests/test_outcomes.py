@@ -83,6 +83,10 @@ def test_the_mean_curve(case):
 def test_observation_intervals_are_quantiles(case):
     known = nl.fit_model(case.dm, nl.MLE(), constants={"a": TRUTH[0], "b": TRUTH[1]})
     x = np.array([0.9, 1.8])
+    if case.name == "CustomDist logp":
+        with pytest.raises(nl.ModelError, match="`random=` or `dist=`"):
+            known.predict(interval="observation")
+        return
     ends = known.predict(pd.DataFrame({"x": x}), "observation", probability=0.8)
     law, gap = case.law(TRUTH, x), 0.5 if case.name in DISCRETE else 1e-6
     error = 4 * np.sqrt(0.09 / 20_000)  # for families whose quantiles come from draws
