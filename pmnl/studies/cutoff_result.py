@@ -69,7 +69,12 @@ class CutoffStudy(Summarised):
 
     @property
     def converged(self) -> bool:
-        return all(fit.converged for fit in (*self.fits.values(), *self.posteriors.values()))
+        """Whether every fit converged, and every profile's ends were found."""
+        fits = (*self.fits.values(), *self.posteriors.values())
+        return all(fit.converged for fit in fits) and self._unprofiled().empty
+
+    def _unprofiled(self) -> pd.DataFrame:
+        return self.table[self.table[["lower_status", "upper_status"]].eq("failed").any(axis=1)]
 
     def select(self, names: str | Iterable[str] | None) -> list[str]:
         """The flat names that `names` stand for, each of which must be in the table."""
@@ -111,6 +116,9 @@ class CutoffStudy(Summarised):
             for cutoff, fit in (*self.fits.items(), *self.posteriors.items())
             if not fit.converged
         ]
+        verdict = verdict or ["Every fit converged."]
+        for row in self._unprofiled().itertuples():
+            verdict.append(f"At cutoff {row.label}, the profile of {row.name} FAILED.")
         first = self.rows(self.names[0])
         fits = first[["nobs", "loglik"]].copy()
         fits.insert(0, str(self.dm.time_col) + " ≤", first.index)
@@ -128,7 +136,7 @@ class CutoffStudy(Summarised):
         )
         return Summary(
             f"Cutoff study of {self.dm.model.name}",
-            (*(verdict or ["Every fit converged."]), *self.notes),
+            (*verdict, *self.notes),
             tables=tables,
             notes=(note,),
         )
