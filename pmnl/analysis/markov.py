@@ -5,6 +5,7 @@ gets an interpolation or a forecast.
 """
 
 from copy import copy
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.curves import IntegratedMean, outcome_mean
+from pmnl.analysis.curves import outcome_mean
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.data.table import Table
 from pmnl.errors import InputError, listing, unknown
@@ -56,8 +57,14 @@ def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTe
             frame[column] = np.nan
         if dm.primary_id is not None and dm.primary_id not in frame.columns:
             frame[dm.primary_id] = 0
-        dm = dm.with_data(frame)
-    term = dm.whole_chain(outcome)
+        for column in {
+            c for g in (dm.effects.groups if dm.effects else ()) for c in g.grouping.columns
+        }:
+            frame[column] = frame.get(column, 0)
+        term = dm.with_data(frame).whole_chain(outcome)
+        term = replace(term, lift=dm.lift(term.rows, table))  # the levels are still the fit's
+    else:
+        term = dm.whole_chain(outcome)
     if not len(term.rows):
         raise InputError(f"To follow {outcome.name!r}, give each individual's first state.")
     return term
@@ -97,23 +104,18 @@ class Smoothed:
         )
         self.rows, self.count, self.column, self.state = rows, len(rows), column, state
         self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
+        self.lift = self.laws[0].lift
 
     def part(self, span: slice) -> "Smoothed":
         other = copy(self)
         other.rows, other.laws = self.rows[span], [law.part(span) for law in self.laws]
-        other.count = len(other.rows)
+        other.count, other.lift = len(other.rows), other.laws[0].lift
         return other
 
     def _means(self, natural: np.ndarray) -> np.ndarray:
         outcome = self.term.outcome
         if outcome.levels is None:
-            # A Categorical's centre is its mode, and modes do not mix as means do.
-            means = (
-                IntegratedMean(law)
-                if law.outcome.family == "Categorical"
-                else outcome_mean(law, self.column)
-                for law in self.laws
-            )
+            means = (outcome_mean(law, self.column) for law in self.laws)
             return np.array([mean(natural[None])[0] for mean in means])
         codes = np.arange(len(outcome.levels), dtype=float)
         chances = [np.exp(law.log_density(natural[:, None], codes[:, None])) for law in self.laws]

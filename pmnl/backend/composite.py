@@ -88,8 +88,3 @@ class Composite:
                 own = np.where(part[2].any(axis=-1)[..., None], own, 0.0)
             hessian += own.swapaxes(-1, -2) @ part[2] @ own
         return [value, stack[..., 0, :], hessian]
-
-    def compile(self, order: int) -> None:
-        """Compile the kernels now, for a caller that knows it has much work ahead."""
-        for part in self.sums:
-            part.form.derivatives(order).kernel.compile()

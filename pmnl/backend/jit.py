@@ -53,7 +53,9 @@ def _compile(source: str, signature: str, entry: Path | None) -> Any:
     for name in set(re.findall(r"special_(\w+)", source)):
         namespace[f"special_{name}"] = intrinsics.special(name)
     exec(compile(source, str(entry / "kernel.py") if entry else "<kernel>", "exec"), namespace)
-    return numba.cfunc(signature, cache=entry is not None, error_model="numpy")(namespace["kernel"])
+    return numba.cfunc(
+        signature, cache=entry is not None, error_model="numpy", fastmath={"contract"}
+    )(namespace["kernel"])
 
 
 def _build_entry(source: str, signature: str, entry: Path) -> Any:

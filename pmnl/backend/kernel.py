@@ -1,9 +1,10 @@
 """Sum expressions over blocks of rows: on NumPy at first, compiled once that pays."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
@@ -42,6 +43,16 @@ def thread_count() -> int:
     return import_module("numba").config.NUMBA_NUM_THREADS
 
 
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_count())
+
+
+def compile_kernel(source: str) -> Any:
+    return C_KERNEL(compile_function(source, "void(int64, int64, int64)").address)
+
+
 class Kernel:
     """Expressions of a block's parameters (its slots) and a row's data, summed by block.
 
@@ -52,12 +63,12 @@ class Kernel:
         self.program = program(outputs)
         self.slot_count = slot_count
         self.width, self.cost = len(outputs), self.program.length
-        self._compiled: Any = None
-        self._call: Any = None
+        self._plain: Any = None
+        self._guarded: Any = None
         self._spent = 0.0
 
-    def _source(self) -> str:
-        listing = Listing(self.program.outputs, compiled=True)
+    def _source(self, guarded: bool) -> str:
+        listing = Listing(self.program.outputs, compiled=True, guarded=guarded)
         once, each = [], []
         for node, name in listing.inputs:
             if node.depends == DATA:
@@ -85,15 +96,16 @@ class Kernel:
         ]
         return "\n".join([*head, *(f"        {line}" for line in body), ""])
 
-    def compile(self) -> int | None:
-        """Compile now, and give the C function's address; None if an op has no compiled form."""
-        if self._compiled is None and self.program.compilable:
-            self._adopt(self._source())
-        return self._compiled and self._compiled.address
+    def compile(self) -> None:
+        """Compile now, if every op has a compiled form."""
+        if self._plain is None and self.program.compilable:
+            self._plain = compile_kernel(self._source(guarded=False))
 
-    def _adopt(self, source: str) -> None:
-        compiled = compile_function(source, "void(int64, int64, int64)")
-        self._call, self._compiled = C_KERNEL(compiled.address), compiled
+    def address(self) -> int | None:
+        """A C function that guards its products, for callers that cannot come back for one."""
+        if self._guarded is None and self.program.compilable:
+            self._guarded = compile_kernel(self._source(guarded=True))
+        return self._guarded and ctypes.cast(self._guarded, ctypes.c_void_p).value
 
     def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
         """What the compiled function needs to know to sum blocks `first` to `last`."""
@@ -106,19 +118,33 @@ class Kernel:
         points = int(np.prod(batch)) if batch else 1
         length = self.cost
         work = length * points * blocks.columns.shape[1]
-        if self._compiled is None:
+        if self._plain is None:
             cost = length * _NUMPY_CALL + work * _NUMPY_ELEMENT
             self._spent += cost
             if self._spent + _CALLS_AHEAD * cost > _COMPILE_BASE + _COMPILE_STATEMENT * length:
                 self.compile()
-        if self._compiled is not None:
-            return self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)
+        if self._plain is not None:
+            out = self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)
+            if self._plain is not self._guarded and self._needs_guards(slots, blocks, out):
+                self.address()
+                self._plain = self._guarded
+                return self(slots, blocks)
+            return out
         if blocks.count == 1 and not batch:
             values = self.program(blocks.columns.shape[1:], slots[0], blocks.columns)
             with np.errstate(all="ignore"):
                 return np.add.reduce(values, 1)[None]
         sums = self._run_numpy(slots.reshape(points, *slots.shape[-2:]), blocks)
         return sums.reshape(*batch, *sums.shape[1:])
+
+    @np.errstate(all="ignore")
+    def _needs_guards(self, slots: np.ndarray, blocks: Blocks, out: np.ndarray) -> bool:
+        """Whether a NaN comes from a product with zero, and not from an invalid point."""
+        if not np.isnan(out.sum()) or not (bad := np.isnan(out).sum(axis=-1)).any():
+            return False
+        at = np.unravel_index(np.where(bad, bad, self.width + 1).argmin(), bad.shape)
+        one = Blocks(blocks.columns, blocks.bounds[at[-1] : at[-1] + 2])
+        return not np.isnan(self._run_numpy(slots[at][None, None], one)).any()
 
     @np.errstate(all="ignore")
     def _run_numpy(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
@@ -145,16 +171,16 @@ class Kernel:
 
         def run(span: tuple[int, int]) -> None:
             task = self.task(blocks, *span)
-            self._call(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
+            self._plain(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
 
         items = points * blocks.count
         threads = min(items, thread_count()) if work > _THREADED_WORK else 1
-        if threads == 1:
-            run((0, items))
-        else:
-            spans = pairwise(items * k // threads for k in range(threads + 1))
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(run, spans))
+        own, *others = pairwise(items * k // threads for k in range(threads + 1))
+        helpers = [_pool(os.getpid()).submit(run, span) for span in others]
+        try:
+            run(own)
+        finally:
+            wait(helpers)
         return out
 
 

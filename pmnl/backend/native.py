@@ -104,7 +104,7 @@ class NativeGradient:
         kernels = [part.form.derivatives(1).kernel for part in function.sums]
         programs = [outer.values, outer.first, *(kernel.program for kernel in kernels)]
         if all(program.compilable for program in programs):
-            self._write_tape([kernel.compile() for kernel in kernels])
+            self._write_tape([kernel.address() for kernel in kernels])
         else:
             self._call_back()
 

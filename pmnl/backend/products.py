@@ -17,7 +17,7 @@ import numpy as np
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, upper_hessian
 from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, inputs_of
-from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, kernel
+from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, compile_kernel, kernel
 from pmnl.backend.sums import Derivatives, RowSum, without_tables
 
 MOST_STATES = 30
@@ -146,15 +146,19 @@ class ProductKernel(Kernel):
 
         return C_KERNEL(run)
 
-    def compile(self) -> int:
-        if self._call is None:
+    def compile(self) -> None:
+        if self._plain is None:
             if not self.program.compilable:
                 self._callback = self._row_callback()
             self._row_address = (
-                self._rows.compile() or ctypes.cast(self._callback, ctypes.c_void_p).value
+                self._rows.address() or ctypes.cast(self._callback, ctypes.c_void_p).value
             )
-            self._adopt(Path(__file__).with_name("products_loop.py").read_text("utf-8"))
-        return self._compiled.address
+            source = Path(__file__).with_name("products_loop.py").read_text("utf-8")
+            self._plain = self._guarded = compile_kernel(source)
+
+    def address(self) -> int | None:
+        self.compile()
+        return super().address()
 
     def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
         self.compile()

@@ -27,7 +27,9 @@ class Listing:
             elif node.op is ops.INPUT:
                 self._names[node] = f"{_PREFIX[node.depends]}{node.value}"
                 self.inputs.append((node, self._names[node]))
-            elif guarded and node.op is ops.CHAIN:
+            elif node.op is ops.CHAIN and not guarded:
+                self._print(node, ops.MULTIPLY.source)
+            elif node.op is ops.CHAIN and not compiled:
                 self._assign(node, node, self._call(ops.guarded_product, node))
             else:
                 self._print(node, node.op.compiled if compiled else node.op.source)

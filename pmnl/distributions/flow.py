@@ -9,13 +9,17 @@ from pytensor.tensor import TensorVariable
 from pmnl.errors import ModelError, check_count
 from pmnl.parameters.real import Real
 
+# Sharper or flatter layers give levels spurious modes.
+_SHARPEST, _MOST_SQUEEZE = 2.0, 0.9
+
 
 class NPFParameter(Real):
     """The weights of a planar flow (Rezende and Mohamed 2015), for `NormalizingPlanarFlow`.
 
-    A standard normal z passes through `n_layers` maps ``z + g(w·u) u tanh(w·z + b)``, then is
-    scaled and shifted. With ``g(x) = 2 / (sqrt(x² + 4) - x)`` the product ``g(w·u) w·u`` exceeds
-    -1, so every layer is invertible whatever the weights. The flow starts near the identity.
+    A standard normal z passes through `n_layers` maps ``z + g u tanh(w·z + b)``, then is scaled and
+    shifted. The length of w is squashed below 2, and ``g = 2 / (sqrt(x² + 4) - x)`` with
+    ``x = w·u / 0.9`` keeps ``g w·u`` above -0.9, so every layer is invertible whatever the weights.
+    The flow starts near the identity.
     """
 
     redundant = True
@@ -47,7 +51,8 @@ class NPFParameter(Real):
         for layer in range(self.n_layers):
             own = weights[layer * width : (layer + 1) * width]
             w, u, b = own[:size], own[size:-1], own[-1]
-            inner = (w * u).sum()
+            w = w / pt.sqrt(1 + (w * w).sum() / _SHARPEST**2)
+            inner = (w * u).sum() / _MOST_SQUEEZE
             z = z + 2 / (pt.sqrt(inner**2 + 4) - inner) * u * pt.tanh((w * z).sum() + b)
         return weights[-2 * size : -size] + pt.exp(weights[-size:]) * z
 

@@ -13,7 +13,7 @@ class Laplace(MarginalMethod):
 
     It is exact for normal outcomes that are linear in normal effects, and serves nested and
     crossed groupings. It misleads when levels have few, discrete observations or two modes; the
-    summary checks it by importance sampling.
+    summary checks it by importance sampling. A planar flow enters H by its first derivatives only.
     """
 
     def integral(self, dm: DataModel) -> Gaussian:

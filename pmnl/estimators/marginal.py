@@ -28,7 +28,7 @@ def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.nd
     if not state.finite:
         return None, 0
     search.calibrate(state)
-    state = search.descend(state, np.ones(len(start), bool), tolerance=1e-3, most=steps)
+    state = search.descend(state, np.ones(len(start), bool), tolerance=1e-5, most=steps)
     return state.point, steps - search.steps_left
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pmnl.backend.composite import Composite
-from pmnl.backend.expressions import PARAMETER, ZERO, inputs_of
+from pmnl.backend.expressions import PARAMETER, ZERO, inputs_of, variables
 from pmnl.backend.rows import row_function
 from pmnl.errors import listing
 from pmnl.estimators.base import Optimum
@@ -140,8 +140,12 @@ def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> 
     parts = (
         [_part(t, generator).bind() for t in objective.dm.terms] for _ in range(4 * len(point) + 50)
     )
+    # The same holds at any values of the random effects.
+    size, extra = len(point), objective.dm.model.graph.size - objective.fixed.size
+    local = coordinates.natural + variables(PARAMETER, extra, size)
+    functions = (Composite(ZERO, sums, local, size + extra) for sums in parts)
     scores = np.array(
-        [Composite(ZERO, sums, coordinates.natural, len(point))(point, 1)[1] for sums in parts]
+        [f(np.append(point, generator.normal(size=extra)), 1)[1][:size] for f in functions]
     )
     lengths = np.linalg.norm(scores, axis=0) + 1e-150
     scores /= lengths
@@ -208,9 +212,10 @@ def _predictions(objective: Objective, natural: np.ndarray, weights: set[int]) -
         term = whole.sample(min(1.0, _WATCHED_ROWS / len(whole.units)), generator)
         parts = {f"log-likelihood of {term.outcome.name}": term.pointwise(natural)}
         if isinstance(term, Term) and (means := term.outcome.mean()):
-            function = row_function(means, natural.shape[-1])
-            data = dm.columns(means, term.rows)
-            values = function(np.moveaxis(natural, -1, 0)[..., None], data, len(term.rows))
+            local = term.lift(np.moveaxis(natural, -1, 0)[..., None])
+            values = row_function(means, len(local))(
+                local, dm.columns(means, term.rows), len(term.rows)
+            )
             parts |= {f"mean of {k}": v for k, v in zip(term.outcome.columns, values, strict=True)}
         for label, values in parts.items():
             for k, row in enumerate(term.units[:_WATCHED_ROWS]):

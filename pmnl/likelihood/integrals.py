@@ -44,7 +44,7 @@ class Gaussian:
         return "FOCEI" if self.expected else "Laplace"
 
     def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
-        factor = Factor(joint.pattern, modes.curvature) if self.expected else modes.factor
+        factor = joint.curved(modes)
         return Integral(modes.values + gaussian_volume(joint, factor), factor.inverse() / 2)
 
 
@@ -69,7 +69,8 @@ class Quadrature:
         return f"{self.nodes}-node quadrature"
 
     def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
-        root, (width, _, count) = modes.factor.root, modes.factor.root.shape
+        factor = joint.curved(modes)
+        root, (width, _, count) = factor.root, factor.root.shape
         points, log_weights = _grid(self.nodes, width)
         mass, moment = np.zeros(count + 1), np.zeros((width, width, count))
         slopes = [
@@ -101,8 +102,6 @@ class Quadrature:
         pull = np.einsum("kib,ijb->kjb", root, moment / mass[:-1]) - np.eye(width)[..., None]
         pull *= (np.triu(np.ones((width, width))) - np.eye(width) / 2)[..., None]
         weights = -np.einsum("kib,klb,ljb->ijb", root, (pull + pull.swapaxes(0, 1)) / 2, root)
-        values = (
-            modes.values + gaussian_volume(joint, modes.factor) - np.append(np.log(mass[:-1]), 0)
-        )
+        values = modes.values + gaussian_volume(joint, factor) - np.append(np.log(mass[:-1]), 0)
         slopes = [s / mass[owner, None] for s, owner in zip(slopes, joint.owners, strict=True)]
         return Integral(values, weights.ravel(), slopes)

@@ -18,6 +18,7 @@ from pmnl.likelihood.objective import Objective, in_coordinates
 
 _COMPILED_FROM = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
 _STEP = 3e-4  # conditional standard errors, for the Hessian by differences of the exact gradient
+_SAME = 1e-4  # the squared distance in standard errors over which a firm Hessian is kept
 _NEAR = 1e-2  # the squared Newton decrement within which those differences are central
 
 
@@ -71,13 +72,15 @@ class Marginal(Objective):
         self._best = np.inf
         self._steps: Any = None
         self._sizes: Any = None
+        self._settled: tuple[np.ndarray, np.ndarray] | None = None
         if dm.nobs >= _COMPILED_FROM:
             for part in self.joint.parts[: len(dm.terms)]:
                 part.compile()
 
     def __reduce__(self) -> tuple:
         state = {
-            name: vars(self)[name] for name in ("anchor", "frozen", "cold", "_steps", "_sizes")
+            name: vars(self)[name]
+            for name in ("anchor", "frozen", "cold", "_steps", "_sizes", "_settled")
         }
         return Marginal, (self.dm, self.integral, self.priors, self.constants, self.sampling), state
 
@@ -126,7 +129,7 @@ class Marginal(Objective):
         return self._at(point)[0]
 
     def restart(self, cold: bool) -> None:
-        self.anchor, self._best, self.cold = None, np.inf, cold
+        self.anchor, self._best, self._settled, self.cold = None, np.inf, None, cold
 
     def _column(self, centre: Evaluation, i: int, step: float) -> np.ndarray:
         point = centre.point.copy()
@@ -139,6 +142,10 @@ class Marginal(Objective):
 
     def _hessian(self, centre: Evaluation, gradient: np.ndarray, prior: np.ndarray) -> np.ndarray:
         point, has_units = centre.point, self.coordinates.has_units
+        if self._settled is not None:
+            step, known = point - self._settled[0], self._settled[1]
+            if step @ (known + prior) @ step < _SAME:
+                return known
         if self._sizes is None:
             self._sizes = np.where(has_units & (point != 0), np.abs(point), 1.0)
             self._steps = 1e-5 * self._sizes
@@ -163,6 +170,13 @@ class Marginal(Objective):
         if ((gradient / scale)[inside] ** 2).sum() < _NEAR:
             back = np.array([self._column(centre, i, -used) for i, used in enumerate(taken)])
             rows = np.where(np.isnan(back), rows, (rows + back) / 2)
+            whole = (rows + rows.T) / 2 + prior
+            firm = (
+                np.isfinite(whole).all()
+                and np.linalg.eigvalsh(whole / scale / scale[:, None])[0] > 1e-3
+            )
+            if firm and not self.frozen and (_STEP / scale < 10 * longest).all():
+                self._settled = (point, (rows + rows.T) / 2)
         return (rows + rows.T) / 2
 
     @np.errstate(all="ignore")

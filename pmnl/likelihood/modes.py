@@ -54,7 +54,8 @@ class Joint:
 
     def __init__(self, dm: DataModel, expected: bool):
         assert dm.effects is not None
-        self.parts, self.expected, size = parts(dm, expected), expected, dm.effects.size
+        self.parts, size = parts(dm, expected), dm.effects.size
+        self._own_curvature = expected or any(e.is_flow for e in dm.model.graph.effects.values())
         width, count = dm.effects.groups[0].index.shape
         try:
             self.pattern = Pattern(size, width, count, [part.at for part in self.parts])
@@ -72,6 +73,10 @@ class Joint:
         self.effects_to_units = adder(unit, units + 1)
         self._entry_unit = unit[self.pattern.rows]
 
+    def curved(self, modes: Modes) -> Factor:
+        """The factorised curvature, which is the Hessian unless `parts` says otherwise."""
+        return Factor(self.pattern, modes.curvature) if self._own_curvature else modes.factor
+
     def values(self, shared: list[np.ndarray], effects: np.ndarray) -> np.ndarray:
         """Take a batch of U, shape (points, size), to values of shape (points, units + 1)."""
         triples = zip(self.parts, shared, self.to_units, strict=True)
@@ -85,12 +90,12 @@ class Joint:
         for part, values, owner, place in zip(
             self.parts, shared, self.owners, pattern.places, strict=True
         ):
-            results = part.inner(part.slots(values, effects))[: 3 + self.expected]
+            results = part.inner(part.slots(values, effects))[: 3 + self._own_curvature]
             for into, result, at in zip(
                 sums, results, (owner, part.at, place, place), strict=False
             ):
                 into += np.bincount(at.ravel(), result.ravel(), len(into))
-        return _Local(sums[0], sums[1], sums[2], sums[2 + self.expected])
+        return _Local(sums[0], sums[1], sums[2], sums[2 + self._own_curvature])
 
     def _is_finite(self, local: _Local) -> np.ndarray:
         entries = np.bincount(self._entry_unit, local.hessian, self.pattern.units)

@@ -23,18 +23,25 @@ _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the sec
 class _Kernels:
     """The derivatives that the approximations need, for a form with `width` effects.
 
-    The form's first expression is the log-density. If a normal's mean and SD follow it, the
-    `curvature` is their expected information, and otherwise the Hessian.
+    The form's first expression is the log-density, and by default the `curvature` is its Hessian.
+    With `moments`, a normal's mean and SD follow, and the curvature is their expected information.
+    Otherwise the values of any flows follow, and it omits their own second derivatives: a flow can
+    bend so as to cancel the rest, which would give Laplace's approximation no maximum.
     """
 
-    def __init__(self, form: RowSum, width: int):
+    def __init__(self, form: RowSum, width: int, moments: bool):
         self.slots, self.value, self.count = form.slots, -form.rows[0], len(form.slots)
         self.shared, self.own = self.slots[: self.count - width], self.slots[self.count - width :]
         self.first = gradient(self.value, self.own)
         self.pairs = [(i, j) for i, j in product(range(width), repeat=2) if i <= j]
         second = upper_hessian(self.first, self.own)
         self.second = self.curvature = tuple(second.get(pair, ZERO) for pair in self.pairs)
-        if len(form.rows) > 1:
+        flows = () if moments else form.rows[1:]
+        for flow, slope in zip(flows, gradient(self.value, flows), strict=True):
+            bends = upper_hessian(gradient(flow, self.own), self.own)
+            pairs = zip(self.curvature, self.pairs, strict=True)
+            self.curvature = tuple(x - chain(slope, bends.get(pair, ZERO)) for x, pair in pairs)
+        if moments:
             mean, sd = form.rows[1:]
             a, b = ([chain(x, 1 / sd) for x in gradient(f, self.own)] for f in (mean, sd))
             self.curvature = tuple(chain(a[i], a[j]) + 2 * chain(b[i], b[j]) for i, j in self.pairs)
@@ -67,7 +74,8 @@ _kernels = lru_cache(maxsize=64)(_Kernels)
 class Part:
     """One term. `at`, of shape (blocks, effects), says where each block's effects lie in U."""
 
-    def __init__(self, bound: BoundSum, at: np.ndarray):
+    def __init__(self, bound: BoundSum, at: np.ndarray, moments: bool):
+        self.moments = moments
         self.bound, self.at, self.width = bound, at, at.shape[1]
         self.upper = np.triu_indices(self.width)
         self._square = np.zeros((self.width, self.width), int)
@@ -76,7 +84,7 @@ class Part:
 
     @cached_property
     def _printed(self) -> _Kernels:
-        return _kernels(self.bound.form, self.width)
+        return _kernels(self.bound.form, self.width, self.moments)
 
     def compile(self) -> None:
         self._printed.inner.compile()
@@ -148,10 +156,10 @@ class RecursivePart(Part):
         return slopes, hessian[..., :first]
 
 
-def _part(bound: BoundSum, groups: list[Group]) -> Part:
+def _part(bound: BoundSum, groups: list[Group], moments: bool = False) -> Part:
     places = [group.index[:, key] for group, key in zip(groups, bound.keys, strict=True)]
     at = np.concatenate([np.zeros((0, bound.blocks.count), int), *places]).T
-    return (RecursivePart if isinstance(bound.form, RowProduct) else Part)(bound, at)
+    return (RecursivePart if isinstance(bound.form, RowProduct) else Part)(bound, at, moments)
 
 
 def _local(groups: list[Group]) -> tuple[Expr, ...]:
@@ -166,8 +174,13 @@ def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
         form = row_product(term.outcome.product, _local(groups))
         return _part(form.bind(term.data, len(term.rows), keys, term.edges), groups)
     moments = term.outcome.gaussian() if expected and not term.censoring else None
-    sums = row_sum((*term.expressions, *(moments or ())), _local(groups))
-    return _part(sums.bind(term.data, len(term.rows), keys), groups)
+    flows = [
+        value
+        for effect in (effect for group in groups for effect in group.effects if effect.is_flow)
+        for value in dm.model.graph.effect_expressions(effect, "value")
+    ]
+    sums = row_sum((*term.expressions, *(moments or flows)), _local(groups))
+    return _part(sums.bind(term.data, len(term.rows), keys), groups, bool(moments))
 
 
 def parts(dm: DataModel, expected: bool = False) -> list[Part]:

@@ -33,7 +33,7 @@ class Graph:
     def __init__(self, fixed: FixedEffects):
         self.fixed = fixed
         self.parameters = {
-            name: pt.tensor(name, shape=parameter.value.shape, dtype="float64")
+            name: pt.TensorType("float64", parameter.value.shape)(name)
             for name, parameter in fixed.parameters.items()
         }
         self.features: list[Feature] = []
@@ -70,7 +70,7 @@ class Graph:
         features = [Feature(column, covariate.levels) for column in covariate.columns(name)]
         shape = (len(features),) if covariate.is_vector else ()
         dtype = "float64" if covariate.levels is None else "int64"
-        return self._add(pt.tensor(name, shape=shape, dtype=dtype), features)
+        return self._add(pt.TensorType(dtype, shape)(name), features)
 
     def compare_label(self, symbol: TensorVariable, label: Any) -> TensorVariable | None:
         """``symbol == label`` for a factor, or for any scalar covariate and text."""
@@ -81,7 +81,7 @@ class Graph:
             return None
         if feature.levels is not None and label not in feature.levels:
             raise ModelError(unknown("level", label, feature.levels, f"of {symbol.name!r}"))
-        indicator = pt.tensor(f"{symbol.name} == {label!r}", shape=(), dtype="bool")
+        indicator = pt.TensorType("bool", ())(f"{symbol.name} == {label!r}")
         return self._add(indicator, [Feature(feature.column, feature.levels, label)])
 
     def label_by_factors(self, outputs: Sequence[TensorVariable]) -> None:

@@ -43,7 +43,7 @@ class Outcome:
                 f"{len(self.columns)} column(s). Formulas describe one row: index a vector, as in "
                 'beta[0], or key a multivariate outcome by a tuple of columns, as in ("x", "y").'
             )
-        self.value = pt.tensor(self.name, shape=shape, dtype=distribution.dtype)
+        self.value = pt.TensorType(distribution.dtype, shape)(self.name)
         self._expressions: dict[Any, Any] = {}
         self._density = self._log_density(distribution, "log-density")
 

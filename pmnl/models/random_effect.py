@@ -117,7 +117,8 @@ class Effect:
 
     def __init__(self, name: str, columns: tuple, distribution: Any):
         self.name, self.columns, self.affine = name, columns, None
-        if isinstance(distribution, NormalizingPlanarFlow):
+        self.is_flow = isinstance(distribution, NormalizingPlanarFlow)
+        if self.is_flow:
             self.family, self.is_normal = "NormalizingPlanarFlow", True
             self._start(distribution.shape, distribution.shape)
             self.value = distribution(self.standard)
@@ -146,8 +147,8 @@ class Effect:
                 f"The random effect {self.name!r} has shape {shape}. It describes one level, and "
                 f"must be a number or a vector of at most {MOST_DIMENSIONS}."
             )
-        self.symbol = pt.tensor(self.name, shape=shape, dtype="float64")
-        self.standard = pt.tensor(f"{self.name}_standard", shape=free, dtype="float64")
+        self.symbol = pt.TensorType("float64", shape)(self.name)
+        self.standard = pt.TensorType("float64", free)(f"{self.name}_standard")
 
     def _location_scale(self, distribution: TensorVariable, shape: tuple[int, ...]) -> None:
         self._start(shape, shape)
