@@ -48,7 +48,8 @@ def _lkj_density(prior: TensorVariable, matrix: TensorVariable) -> TensorVariabl
     )
     sd = pt.sqrt(pt.diagonal(matrix))
     correlations = constant + 2 * (eta - 1) * (half_log_det(matrix) - pt.log(sd).sum())
-    return correlations + pm.logp(sd_prior, sd, warn_rvs=False).sum() - n * pt.log(2 * sd).sum()
+    jacobian = n * (log(2) + pt.log(sd).sum())  # of the matrix, by its SDs and correlations
+    return correlations + pm.logp(sd_prior, sd, warn_rvs=False).sum() - jacobian
 
 
 class RealPSDMatrix(Structured):

@@ -55,7 +55,8 @@ def at(prior: Any, where: np.ndarray) -> Any:
             f"A {family(prior)} prior cannot be given as a matrix. Give it a vector with an entry "
             f"for each of the {where.sum()} free places, in row order."
         )
-    return op(*(np.broadcast_to(given, where.shape)[where] for given in arguments(prior)))
+    chosen = (np.broadcast_to(given, where.shape)[where] for given in arguments(prior))
+    return op.make_node(prior.owner.inputs[0], None, *chosen).default_output()
 
 
 def check_prior(prior: Any, shape: tuple[int, ...]) -> None:
@@ -89,9 +90,12 @@ def support(prior: Any) -> tuple[Any, Any]:
         return -np.inf, np.inf
     if hasattr(transform, "args_fn"):
         low, high = transform.args_fn(*prior.owner.inputs)
+        least, most = -np.inf, np.inf
+        if base := getattr(prior.owner.op, "base_rv_op", None):  # truncated, perhaps on one side
+            least, most = support(base.make_node(*prior.owner.inputs[:-2]).default_output())
         return (
-            -np.inf if low is None else evaluate(low),
-            np.inf if high is None else evaluate(high),
+            least if low is None else np.maximum(least, evaluate(low)),
+            most if high is None else np.minimum(most, evaluate(high)),
         )
     ranges = {"log": (0, np.inf), "logodds": (0, 1), "circular": (-np.pi, np.pi)}
     if transform.name not in ranges:

@@ -117,7 +117,10 @@ class Real(Parameter):
         return np.maximum(self.lower, low), np.minimum(self.upper, high)
 
     def unconstrained(self, priors: bool) -> Transform:
-        return Ranged(*map(np.asarray, self.limits(priors)))
+        low, high = map(np.asarray, self.limits(priors))
+        if (low >= high).any():
+            raise ModelError(f"The bounds and the prior leave no room: from {low} to {high}.")
+        return Ranged(low, high)
 
     def scale_range(self) -> tuple[np.ndarray, np.ndarray]:
         return self._scale.low, self._scale.high
