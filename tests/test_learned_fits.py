@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import pmnl as nl
 from pmnl.estimators.mcmc import _diagnose
@@ -194,3 +194,22 @@ def test_three_learned_functions_together():
         # At most 17 weights leave squared errors that sum to about σ²χ²(17).
         squares = ((fit.predict(outcome=name)["estimate"] - mean) ** 2).sum()
         assert squares < 0.05**2 * stats.chi2.ppf(0.999, 17)
+
+
+def test_a_mimicked_parameter_in_a_markov_chain():
+    """A line for the log-odds of leaving state 0 is a logistic regression on those steps."""
+
+    def formulas(f, a, x):
+        leave = pm.math.sigmoid(a + f([x])[0])
+        P = pt.stack([pt.stack([1 - leave, leave]), pt.constant([0.5, 0.5])])
+        return {"y": nl.DiscreteTimeMarkovChain(P)}
+
+    frame = data().assign(y=np.random.default_rng(1).integers(2, size=ROWS))
+    model = nl.Model(formulas, f=nl.NNParameters([1, 1]), a=nl.RealNumber(0.5), x=nl.Covariate())
+    fit = nl.fit_model(nl.DataModel(model, frame), nl.MLE())
+    assert fit.converged and fit.se["a"] == np.inf
+    design = np.vander(frame.x[:-1][frame.y[:-1] == 0], 2)
+    p = special.expit(design @ (fit.params["f"] + [0, fit.params["a"]]))
+    covariance = np.linalg.inv(design.T * (p * (1 - p)) @ design)
+    odds = fit.derive(lambda f, a: a + f([0.0])[0]).iloc[0]
+    assert odds["se"] == pytest.approx(np.sqrt(covariance[1, 1]), rel=1e-6)

@@ -96,7 +96,7 @@ def train(objective: Objective, search: Search, state: State) -> State:
     while search.steps_left > 0:
         state = search.at(_quasi_newton(objective, search, state))
         # Gradients alone can stall on a saddle. One Hessian, kept for a few steps, shows a way off.
-        stale = replace(search, function=lambda z, h=state.hessian: [*objective(z, 1), h])  # type: ignore[misc]
+        stale = replace(search, function=lambda z, h=state.hessian: [*objective(z, 1), h])
         moved = stale.descend(state, np.ones_like(weights), most=_NEWTON_STEPS)
         search.steps_left = stale.steps_left
         if not state.value - moved.value > _NEWTON_GAIN:
