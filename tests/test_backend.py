@@ -56,7 +56,7 @@ def native(function):
 def check(graph, compiled=False):
     function, (value, gradient, hessian) = summed(graph), expected(graph)
     if compiled:
-        function.compile(2)
+        function.sums[0].form.derivatives(2).kernel.compile()
         assert np.hstack(native(function)) == approx(np.r_[value, gradient], rel=1e-7, abs=1e-9)
     found = function(POINT, 2)
     assert np.hstack(found[:2]) == approx(np.r_[value, gradient], rel=1e-7, abs=1e-9)
@@ -155,7 +155,7 @@ def test_sums_are_the_same_on_one_thread_and_two(monkeypatch):
     generator = np.random.default_rng(0)
     x, g = generator.normal(size=300_000), generator.integers(3, size=300_000)
     function, results = summed(pt.sin(P[G] * X + P[0]), {0: x, 1: 1.0 * g}), []
-    function.compile(2)
+    function.sums[0].form.derivatives(2).kernel.compile()
     for threads in (1, 2):
         monkeypatch.setattr(kernels, "thread_count", lambda threads=threads: threads)
         results.append(np.concatenate([np.ravel(part) for part in function(POINT, 2)]))

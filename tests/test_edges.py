@@ -184,3 +184,14 @@ def test_bounds_and_a_prior_that_leave_no_room():
     with pytest.raises(nl.InputError, match="prior"):
         b = nl.RealNumber(1.0, lower=1, upper=2, prior=pm.Uniform.dist(0, 1))
         fit(line.replace(b=b), FRAME, nl.MCMC(random_seed=1))
+
+
+def test_a_dict_cannot_look_up_a_symbol():
+    with pytest.raises(nl.ModelError, match="dict or set"):
+        nl.Model(lambda x: {"y": pm.Normal.dist({1: 2.0}.get(x, 0.0), 1)}, x=nl.Covariate())
+
+
+def test_single_precision_values_meet_their_limit():
+    model = nl.Model(lambda a: {"y": pm.Censored.dist(pm.Normal.dist(a, 1), 0.1, None)}, a=WIDE)
+    found = fit(model, {"y": np.array([0.1, 1.5], "float32")}, constants={"a": 1.0})
+    assert found.loglik == approx(stats.norm.logcdf(-0.9) + stats.norm.logpdf(0.5))

@@ -12,7 +12,7 @@ from pmnl.analysis.wald import Wald
 from pmnl.backend.rows import row_function
 from pmnl.data.layout import Observations
 from pmnl.display import Summarised, Summary
-from pmnl.errors import InputError
+from pmnl.errors import InputError, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.expectation import rules
 from pmnl.likelihood.integrals import Gaussian
@@ -58,8 +58,18 @@ def _direct_rules(law: Law, natural: np.ndarray, directions: int) -> Iterator[Ru
         yield span, part, values if law.outcome.value.ndim else values[0], weights[:, None]
 
 
+def _require_regular(law: Law, scores: np.ndarray, masses: np.ndarray, names: list[str]) -> None:
+    """A score has mean zero, unless its parameter moves the edge of the support."""
+    mean, square = (scores * masses).sum(axis=1), (scores**2 * masses).sum(axis=1)
+    if len(moving := np.flatnonzero((mean**2 > 1e-4 * square + 1e-20).any(axis=1))):
+        raise InputError(
+            f"{listing(names[k] for k in moving)} moves the range of {law.outcome.name!r}, so the "
+            "Cramér–Rao bound does not hold for it. Pass it as `known`."
+        )
+
+
 def _weighted_scores(
-    law: Law, found: Observations, natural: np.ndarray, rates: np.ndarray
+    law: Law, found: Observations, natural: np.ndarray, rates: np.ndarray, names: list[str]
 ) -> Iterator[np.ndarray]:
     """Rows of a matrix S for which S'S is this outcome's information."""
     limits = {side: found.limit(side) for side in (LEFT, RIGHT) if (found.censoring == side).any()}
@@ -79,6 +89,8 @@ def _weighted_scores(
             scores = tail.scores(natural, rates[..., None], limit[known], side)
             yield np.where(chance > 0, np.sqrt(chance) * scores, 0.0).T
         scores = part.scores(natural, rates[..., None, None], values)
+        if not (limits or direct):
+            _require_regular(law, np.where(masses > 0, scores, 0.0), masses, names)
         yield np.where(masses > 0, np.sqrt(masses) * scores, 0.0).reshape(len(scores), -1).T
 
 
@@ -213,7 +225,9 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
             law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
             simulated += [name] if _is_simulated(law) else []
             parts = (
-                _weighted_scores(law, found, natural[:, None], rates) if len(law.rows) else iter(())
+                _weighted_scores(law, found, natural[:, None], rates, coordinates.names)
+                if len(law.rows)
+                else iter(())
             )
         with np.errstate(all="ignore"):
             for scores in parts:

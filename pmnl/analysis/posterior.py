@@ -67,7 +67,7 @@ class Posterior(Uncertainty):
         return found
 
     def _status(self, target: Target, side: int, tail: np.ndarray) -> str:
-        if target.element is not None:
+        if target.element in self.objective.coordinates.elements:
             return "prior" if (target.element, side) in self._at_edges else "closed"
         # A quantity inherits the verdict if its tail and the draws near an edge mostly coincide.
         edges = self._at_edges.values()
@@ -95,5 +95,6 @@ def _quantiles(values: np.ndarray, level: float) -> np.ndarray:
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # About the first draw, so that a constant has exactly its value and no spread.
-    deviations = values - values[0]
+    with np.errstate(invalid="ignore"):
+        deviations = np.where(values == values[0], 0.0, values - values[0])
     return values[0] + deviations.mean(axis=0), deviations.std(axis=0, ddof=1)

@@ -17,6 +17,7 @@ from pmnl.data.table import Table
 from pmnl.errors import InputError, listing, unknown
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
+from pmnl.likelihood.objective import in_coordinates
 from pmnl.models.chain import AnyOutcome, ChainOutcome
 
 _SCENARIOS = 500
@@ -48,9 +49,10 @@ class Predicted:
         data = dm.columns([self.expression], rows, table)
         return Curve(self.expression, dm.lift(rows, table), data, len(rows))
 
-    def range(self) -> tuple[float, float]:
+    def range(self, dm: DataModel) -> tuple[float, float]:
         if self.expression is not None:
-            return link_range(self.expression)
+            declared = dm.model.fixed_effects.coordinates()
+            return link_range(in_coordinates((self.expression,), declared)[0])
         return (-np.inf, np.inf) if self.state is None else (0.0, 1.0)
 
     def covariates(self, dm: DataModel) -> list:
@@ -124,7 +126,7 @@ def _band(
     individual: bool,
 ) -> np.ndarray:
     curve = what.curve(dm, table, rows)
-    band = with_effects(dm, uncertainty, individual).band(curve, probability, what.range())
+    band = with_effects(dm, uncertainty, individual).band(curve, probability, what.range(dm))
     if interval == "observation":
         uncertainty = with_effects(dm, uncertainty, individual, fresh=True)
         if what.outcome is None or what.state is not None:

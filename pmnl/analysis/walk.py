@@ -79,6 +79,9 @@ class Walk:
                 has_units=has_units,
                 typical=typical,
             )
+        self._returning = (
+            optimum.limits and self.is_coordinate and self.search.has_units[self.index]
+        )
         self._others = np.arange(len(self.search.lower)) != self.index
 
     def _sprung(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
@@ -147,6 +150,8 @@ class Walk:
                 if inside.value == self._edge(side):
                     return inside.value, False
                 step = min(step, max(self._advance(inside, side, height), step / 4))
+                if self._returning and side * inside.value < -self.search.typical[self.index]:
+                    step = min(step, 0.75 * abs(inside.value))  # or it would leap past zero
                 value = side * min(side * inside.value + step, side * self._edge(side))
             else:
                 value = _between(inside, outside, height, smooth=not self.optimum.kinked)

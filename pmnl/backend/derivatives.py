@@ -2,8 +2,8 @@
 
 The rules for arithmetic are written here, in the forms that share the most work. Every other
 operation takes its rule from PyTensor. Where PyTensor has none that can be differentiated again
-(the shape arguments of the incomplete gamma and beta functions), five-point differences of that
-one operation stand in.
+(the shape arguments of the incomplete gamma and beta functions, and loops), five-point differences
+of that one operation stand in.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,7 @@ from pytensor.gradient import NullTypeGradError, pullback
 from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 
 from pmnl.backend import operations as ops
@@ -86,8 +87,8 @@ def _pullback(outputs: list[Any], source: Any, weights: list[Any]) -> Any:
         )
     except (NotImplementedError, NullTypeGradError, MethodNotDefined):
         return None
-    inner = (getattr(v.owner.op, "scalar_op", None) for v in ancestors([graph]) if v.owner)
-    return None if any(isinstance(op, ScalarLoop) for op in inner) else graph
+    inner = (getattr(v.owner.op, "scalar_op", v.owner.op) for v in ancestors([graph]) if v.owner)
+    return None if any(isinstance(op, ScalarLoop | Scan) for op in inner) else graph
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
+from pytensor.tensor.basic import ARange
 
 from pmnl.backend.arrays import is_fixed, numbers, symbolic
 from pmnl.backend.expressions import NOISE, Expr, apply, variable
@@ -16,6 +17,8 @@ Shape = tuple[int, ...]
 
 # The input that draws depend on. Its value is a generator and the shape of the batch to draw.
 GENERATOR = variable(NOISE, 0)
+# How many leading parameters of these distributions are counts.
+_COUNTED = {"binomial": 1, "beta_binomial": 1, "multinomial": 1, "hypergeometric": 3, "integers": 2}
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,9 @@ def _operation(op: Any, types: tuple, shapes: tuple[Shape, ...], sample: tuple) 
 
     results = tuple(getattr(output.type, "shape", ()) for output in node.outputs)
     if any(None in shape for shape in results):
-        trials = (
-            [x + (x - 1) * k if entry is None else entry for k, entry in enumerate(sample)]
-            for x in (1.0, 2.0)
-        )
-        results, again = (tuple(map(np.shape, run(np.array(trial)))) for trial in trials)
-        if results != again:
-            raise NotImplementedError(f"The length of {op}'s result depends on the data.")
+        if isinstance(op, ARange):
+            raise NotImplementedError("The length of a range depends on the data.")
+        results = tuple(np.shape(result) for result in run(np.array(sample)))
     return pointwise(
         type(op).__name__,
         lambda point: np.concatenate([np.ravel(result) for result in run(point)]),
@@ -94,7 +93,7 @@ def call(node: Apply, values: list[Any]) -> list[np.ndarray]:
         return perform(node, [numbers(value, source.type.dtype) for source, value in pairs])
     types = tuple(v.type.clone(shape=a.shape) if a.ndim else v.type for v, a in pairs)
     args = [entry for value in values for entry in value.flat]
-    sample = tuple(None if arg.depends else arg.value for arg in args)
+    sample = tuple(1.0 if arg.depends else arg.value for arg in args)
     operation = _operation(node.op, types, tuple(value.shape for value in values), sample)
     return _results(operation, args, operation.origin.output_shapes)
 
@@ -124,6 +123,8 @@ def draw(node: Apply, values: list[Any]) -> np.ndarray:
             array.astype(dtype if "int" in dtype else float)
             for array, dtype in zip(unflatten(flat, shapes) if shapes else [], dtypes, strict=True)
         ]
+        if op.name in _COUNTED:  # covariates are floats, and NumPy wants its counts as integers
+            arrays[: _COUNTED[op.name]] = [a.astype(np.int64) for a in arrays[: _COUNTED[op.name]]]
         drawn = np.asarray(op.rng_fn(generator, *arrays, batch + own), float)
         return np.moveaxis(drawn.reshape(*batch, -1), -1, 0)
 

@@ -84,7 +84,9 @@ class Table:
                 unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
                 remedy = remedy or "It must be a number, or empty if missing."
                 self.refuse(name, unread, "holds {value}", remedy)
-            self._numbers[name] = column.to_numpy(float, na_value=np.nan)
+            values = column.to_numpy(float, na_value=np.nan)
+            single = column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
+            self._numbers[name] = _as_typed(values) if single else values
         return self._numbers[name]
 
     def finite(self, name: Hashable, rows: np.ndarray, remedy: str = "") -> np.ndarray:
@@ -133,3 +135,11 @@ class Table:
 
 def _is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "fiubmMc"
+
+
+@np.errstate(all="ignore")
+def _as_typed(values: np.ndarray) -> np.ndarray:
+    """Restore the decimals behind single-precision numbers, so that 0.1 equals a limit of 0.1."""
+    power = 10.0 ** (6 - np.floor(np.log10(np.abs(values))))
+    short = np.round(values * power) / power
+    return np.where(short.astype(np.float32) == values, short, values)

@@ -5,6 +5,7 @@ estimates the information, so it gives both the metric for a search without deri
 standard errors.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,27 +13,28 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.composite import Composite
-from pmnl.backend.expressions import PARAMETER, ordered
+from pmnl.backend.expressions import PARAMETER, Expr, ordered
 from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Optimum
 from pmnl.estimators.newton import Search, State, equilibrated
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.terms import Term
 
+_CORNERED = ("abs", "sign", "maximum", "minimum")
 _MOST_COORDINATES, _RESTARTS = 30, 60
 
 
-def _has_kinks(objective: Objective) -> bool:
-    nodes = ordered(x for term in objective.dm.terms for x in term.expressions)
-    return all(isinstance(term, Term) for term in objective.dm.terms) and any(
-        (node.depends & PARAMETER and node.op.name in ("abs", "sign", "maximum", "minimum"))
-        or (
-            node.op is ops.SWITCH
-            and node.args[0].depends & PARAMETER
-            and all(x.depends for x in node.args)
-        )
-        for node in nodes
-    )
+def _has_kinks(expressions: Iterable[Expr]) -> bool:
+    def is_kink(node: Expr) -> bool:
+        if node.op is ops.SWITCH:  # between two formulas, as opposed to a formula and -inf
+            return all(arg.depends for arg in node.args) and bool(node.args[0].depends & PARAMETER)
+        return node.op.name in _CORNERED and bool(node.depends & PARAMETER)
+
+    return any(map(is_kink, ordered(expressions)))
+
+
+def _likelihood(objective: Objective) -> list[Expr]:
+    return [x for term in objective.dm.terms for x in term.expressions]
 
 
 def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
@@ -40,7 +42,9 @@ def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
     natural = coordinates.backward(point)[:, None]
     information = -Composite(objective.base, [], (), size)(point, 2)[2]
-    for term in objective.dm.terms:
+    smooth = not _has_kinks(_likelihood(objective))
+    information = objective(point)[2] if smooth else information
+    for term in (term for term in objective.dm.terms if isinstance(term, Term) and not smooth):
         function = row_function(term.expressions, len(natural))
         scores = function.slopes(natural, rates[..., None], term.data, len(term.rows))[0]
         information += scores @ scores.T
@@ -81,12 +85,9 @@ def across_kinks(optimum: Optimum, search: Search) -> Optimum:
     """Finish without derivatives if a kink explains why `optimum` is no ordinary minimum."""
     objective = optimum.objective
     ordinary = not (optimum.problems or optimum.flat.size)
-    if (
-        ordinary
-        or objective.dm.effects
-        or len(optimum.point) > _MOST_COORDINATES
-        or not _has_kinks(objective)
-    ):
+    if ordinary or objective.dm.effects or len(optimum.point) > _MOST_COORDINATES:
+        return optimum
+    if not _has_kinks([objective.base, *_likelihood(objective)]):
         return optimum
     state = search.at(optimum.point)
     for _ in range(5):

@@ -161,7 +161,7 @@ class Search:
             # Long steps that gain almost nothing lead to infinity, where rounding takes over.
             drifting = drifting + 1 if convex and decrement < 1e-5 and reach > 0.02 else 0
             polishing = convex and decrement < 1e3 * noise(state.value)
-            if convex and (decrement < tolerance or drifting > 2):
+            if convex and (decrement < max(tolerance, 1e-3 * noise(state.value)) or drifting > 2):
                 break
             if polishing and decrement > previous / 2:
                 break

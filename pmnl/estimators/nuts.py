@@ -91,9 +91,13 @@ def sample(
                 report(done[0], chains * (tune + draws))
     except BaseException as error:
         if type(error).__name__ == "PanicException":
+            del sampler.__dict__["_sampler"]  # or its destructor would panic too
+            if "adaptation" in settings:  # the low-rank one fails on some hard posteriors
+                plain = {key: settings[key] for key in ("target_accept", "seed")}
+                counts = {"chains": chains, "tune": tune, "draws": draws}
+                return sample(gradient, size, initial, report, **counts, **plain)
             raise InputError(
-                "The sampler reached a region where the posterior has no slope, so it may be "
-                "impossible to normalise. Give every parameter a proper prior."
+                "The sampler reached a region where the posterior has no slope. Tighten the priors."
             ) from error
         sampler.cancel()  # stop the threads before their memory goes
         raise

@@ -106,7 +106,6 @@ def _head_start(objective: Objective, start: np.ndarray, steps: int) -> Optimum 
     """On large data, the optimum of a sample, if it is an ordinary one."""
     if objective.dm.nobs <= LARGE or objective.dm.effects:
         return None
-    objective.refuse_start(start, objective(start, 0))
     options = (objective.priors, objective.constants, objective.sampling)
     rough = minimise(Objective(objective.dm.thinned(SAMPLE), *options), start, steps)
     return None if rough.problems or rough.limits or rough.flat.size else rough
@@ -126,7 +125,7 @@ def minimise(
         if rough := _head_start(objective, start, max_iterations):
             hint, search.steps_left = rough.point, max_iterations - rough.iterations
         state = None if hint is None else search.at(search.clip(hint))
-        if state is None or not (state.finite and state.value < objective(start, 0)[0] < np.inf):
+        if state is None or not (state.finite and (rough or state.value < objective(start, 0)[0])):
             state = search.at(start)
         if not state.finite:
             objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])

@@ -69,6 +69,8 @@ def targets(search: Search, point: np.ndarray, i: int, side: int) -> Iterator[fl
         size = search.typical[i]
     else:
         yield x + side * size / 4
+        while not search.has_units[i] and side * x < -2:  # doubling strides would leap the middle
+            yield (x := x + side * max(2.0, abs(x) / 4))
     for k in range(40 if search.has_units[i] else 9):
         yield x + side * size * (2 ** (k + 1) - 1 if search.has_units[i] else 2**k)
 
@@ -96,9 +98,9 @@ def push(search: Search, state: State, i: int, target: float, others: np.ndarray
 
 def jitter(search: Search, state: State, i: int) -> float:
     """How much rounding moves the objective here. Far out, as in log-gamma, it can be a lot."""
-    step = 1e-9 * search.magnitudes(state.point)[i] * (np.arange(len(state.point)) == i)
-    values = [search.function(search.clip(state.point + k * step), 0)[0] for k in (-1, 1, 2)]
-    return float(np.nan_to_num(np.abs(np.diff([values[0], state.value, *values[1:]], 3)).max()))
+    step = 1.234e-7 * search.magnitudes(state.point)[i] * (np.arange(len(state.point)) == i)
+    values = [search.function(search.clip(state.point + k * step), 0)[0] for k in range(1, 7)]
+    return float(np.nan_to_num(np.abs(np.diff([state.value, *values], 3)).max()))
 
 
 @dataclass
@@ -121,7 +123,7 @@ def _climb(search: Search, state: State, i: int, side: int, others: np.ndarray) 
             break
         trial = push(search, last, i, target, others)
         gain = last.value - trial.value
-        if rung == 0 and abs(gain) < noise(state.value):
+        if abs(state.value - trial.value) < 10 * noise(state.value):
             moved = np.abs(trial.point - state.point) * np.sqrt(np.abs(state.hessian.diagonal()))
             ladder.is_ridge = bool((moved[others] > 0.01).any())
         outward = side * target > 0 or not search.has_units[i]
@@ -197,7 +199,8 @@ def settle(search: Search, state: State, free: np.ndarray) -> Settled:
         if state.value < found.state.value - 1e-3:
             cleared.clear()
         found.state = state
-        loose = suspects(search, state, free & ~search.pressed(state))
+        firm = np.abs(state.gradient) * search.magnitudes(state.point) > _GAIN
+        loose = suspects(search, state, free & ~(search.pressed(state) & firm))
         i = next((i for i in loose if i not in cleared), None)
         if i is None or search.steps_left <= 0:
             break

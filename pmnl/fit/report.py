@@ -80,7 +80,7 @@ def summarise(
         slow = size > _MOST_PROFILED or (dm.effects and size**2 * dm.nobs > _MOST_MARGINAL_WORK)
         kind = "wald" if estimate.problems or slow else kind
         if estimate.kinked:
-            notes.append("The optimum is at a kink, so standard errors come from the rows' scores.")
+            notes.append("The optimum is at a kink, where standard errors are rough.")
         facts["iterations"] = estimate.iterations
     table = _estimates(estimate, uncertainty, kind)
     if isinstance(uncertainty, Profiled):
@@ -95,7 +95,7 @@ def summarise(
         if not estimate.problems:
             tables, sensitive = _sensitivity(estimate)
             notes += sensitive
-    remarks = table.pop("note")
+    remarks = table.pop("note").astype(str)
     if np.any(remarks != ""):
         table["note"] = remarks
     meanings = [f"{k}: {text}." for k, text in _STATUS.items() if remarks.str.contains(k).any()]

@@ -13,7 +13,7 @@ from pmnl.likelihood.law import Law, first_true
 
 _MASS_ERROR = 1e-8
 _ROWS_AT_ONCE = 256
-_MOST_NODES = 200_000
+_MOST_NODES = 20_000
 _LEVELS = np.array([0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995])[:, None]
 
 
@@ -31,9 +31,11 @@ def _landmarks(law: Law, natural: np.ndarray) -> np.ndarray:
 
 def _whole_numbers(marks: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]:
     margin = np.ceil((2 + marks[-1] - marks[0]) * 2 * 4**refinement)
-    count = min(int((marks[-1] - marks[0] + 2 * margin).max()) + 1, _MOST_NODES)
-    nodes = marks[0] - margin + np.arange(count)[:, None]
-    return nodes, np.ones_like(nodes)
+    width = marks[-1] - marks[0] + 2 * margin
+    # Where counts are huge their probabilities are smooth, and every so many will do.
+    stride = np.ceil(width / _MOST_NODES)
+    nodes = marks[0] - margin + stride * np.arange(int((width / stride).max()) + 1)[:, None]
+    return nodes, np.broadcast_to(stride, nodes.shape)
 
 
 def _support(law: Law, natural: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +104,7 @@ def _rule(law: Law, natural: np.ndarray, cuts: list[np.ndarray]) -> tuple[np.nda
         masses = weights * np.exp(law.log_density(natural, nodes))
         masses = np.where(np.isfinite(masses), masses, 0.0)
         error = np.abs(masses.sum(axis=0) - 1).max()
-        if error < _MASS_ERROR:
+        if error < _MASS_ERROR or (law.outcome.discrete and weights.max() > 1 and error < 1e-4):
             break
     if not error < 1e-4:
         raise ModelError(

@@ -94,13 +94,14 @@ class Law:
         def reached(value: np.ndarray) -> np.ndarray:
             if weights is None:
                 return self.cdf(natural, value) >= level
-            each = np.nan_to_num(self.cdf(natural[:, :, None], value))
-            return np.tensordot(weights, each, 1) >= level
+            each = self.cdf(natural[:, :, None], value)
+            valid = np.tensordot(weights, ~np.isnan(each), 1)
+            return (np.tensordot(weights, np.nan_to_num(each), 1) >= level * valid) & (valid > 0.5)
 
         edge = 2.0**53 if self.outcome.discrete else 1e150
         level = np.broadcast_to(level, (*level.shape[:-1], len(self.rows)))
         found = first_true(reached, np.full(level.shape, -edge), np.full(level.shape, edge))
-        return np.where(np.abs(found) < 1e-300, 0.0, found)
+        return np.select([np.abs(found) < 1e-300, found == edge], [0.0, np.nan], found)
 
     @cached_property
     def can_draw(self) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import pandas as pd
 
-from pmnl.errors import InputError
+from pmnl.errors import InputError, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.states import States
@@ -45,14 +46,36 @@ def _drawer(dm: DataModel, name: str) -> Drawer:
     return lambda natural, generator: (law.rows, law.draw(natural[:, None], generator))
 
 
+def _stages(dm: DataModel) -> list[tuple[str, ...]]:
+    """The outcomes in an order that draws any which is a covariate before those that use it."""
+    sorter: TopologicalSorter = TopologicalSorter()
+    for name, outcome in dm.model.outcomes.items():
+        used = {dm.features[k].column for k in outcome.features()}
+        sorter.add(name, *(k for k, found in dm.observations.items() if used & set(found.columns)))
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = listing(dict.fromkeys(error.args[1]))
+        raise InputError(f"{cycle} cannot be simulated: an outcome is its own covariate.") from None
+    stages = []
+    while sorter.is_active():
+        stages.append(sorter.get_ready())
+        sorter.done(*stages[-1])
+    return stages
+
+
 def simulations(
     dm: DataModel, natural: np.ndarray, generator: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
     """Copies of the data with new random effects and outcomes, without end."""
-    drawers = {name: _drawer(dm, name) for name in dm.observations}
+    (first, *later), drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
     while True:
         long = natural if dm.effects is None else dm.effects.draw(natural, generator)
-        yield _fill(dm, {name: draw(long, generator) for name, draw in drawers.items()})
+        frame = _fill(dm, {name: drawers[name](long, generator) for name in first})
+        for stage in later:
+            other = dm.with_data(frame)
+            frame = _fill(other, {name: _drawer(other, name)(long, generator) for name in stage})
+        yield frame
 
 
 def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
@@ -63,8 +86,8 @@ def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.
     def column(name: object) -> np.ndarray:
         return columns.setdefault(name, dm.table.numbers(name).copy())
 
-    for name, found in dm.observations.items():
-        outcome, (rows, drawn) = dm.model.outcomes[name], draws[name]
+    for name, (rows, drawn) in draws.items():
+        outcome, found = dm.model.outcomes[name], dm.observations[name]
         if outcome.levels is not None:
             (key,) = found.columns
             labelled[key] = labelled.get(key, dm.table.column(key).to_numpy(object).copy())

@@ -116,6 +116,11 @@ class Graph:
                     )
                 if vector in names:
                     labels = list(self.fixed.labels[names[vector]])
+                    if not isinstance(labels[axis], range) and labels[axis] != levels:
+                        raise ModelError(
+                            f"{names[vector]!r} is indexed by factors whose levels differ: "
+                            f"{list(labels[axis])} and {list(levels)}. Give them one list."
+                        )
                     labels[axis] = levels
                     self.fixed.labels[names[vector]] = labels
         if any(output in factors for output in outputs):

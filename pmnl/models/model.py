@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
@@ -91,8 +92,9 @@ class Model(Summarised):
             message = f"No outcome uses {listing(self.unused)}, so the data cannot estimate it."
             warnings.warn(message, stacklevel=3)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_expressions": {}, "formulas": _Pickled(self.formulas)}
+    def __reduce__(self) -> tuple:
+        # The decorator rebinds the formulas' name, and a CustomDist's class has none.
+        return _restore, (cloudpickle.dumps({**vars(self), "_expressions": {}}),)
 
     def _trace(self) -> Any:
         arguments = {
@@ -201,16 +203,10 @@ class Model(Summarised):
         return Summary(f"Model {self.name}", tables=tables, notes=notes)
 
 
-class _Pickled:
-    """Stores a function by value, since the decorator rebinds its name to the model."""
-
-    def __init__(self, function: Callable):
-        self.function = function
-
-    def __reduce__(self) -> tuple:
-        import cloudpickle
-
-        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+def _restore(stored: bytes) -> Model:
+    restored = object.__new__(Model)
+    vars(restored).update(cloudpickle.loads(stored))
+    return restored
 
 
 def model(formulas: Callable[..., Mapping]) -> Model:

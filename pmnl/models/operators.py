@@ -60,12 +60,27 @@ def _arithmetic(name: str, thread: int) -> Callable:
     return calculate
 
 
+def _hash(thread: int) -> Callable:
+    original = TensorVariable.__hash__
+
+    def by_identity(self: TensorVariable) -> int:
+        if _is_formula(thread) and "site-packages" not in sys._getframe(1).f_code.co_filename:
+            raise ModelError(
+                "A dict or set cannot look up a symbol. Declare the covariate with `levels=[...]` "
+                "and index a vector, or compare it with ==."
+            )
+        return original(self)
+
+    return by_identity
+
+
 @contextmanager
 def plain_operators(compare_label: CompareLabel = lambda variable, label: None) -> Iterator[None]:
     with _tracing:
         thread = threading.get_ident()
         methods = {name: _comparison(name, compare_label, thread) for name in ("__eq__", "__ne__")}
         methods |= {name: _arithmetic(name, thread) for name in _ARITHMETIC}
+        methods["__hash__"] = _hash(thread)
         own = {name: vars(TensorVariable).get(name) for name in methods}
         try:
             for name, method in methods.items():
