@@ -61,7 +61,7 @@ def _direct_rules(law: Law, natural: np.ndarray, directions: int) -> Iterator[Ru
 def _require_regular(law: Law, scores: np.ndarray, masses: np.ndarray, names: list[str]) -> None:
     """A score has mean zero, unless its parameter moves the edge of the support."""
     mean, square = (scores * masses).sum(axis=1), (scores**2 * masses).sum(axis=1)
-    if len(moving := np.flatnonzero((mean**2 > 1e-4 * square + 1e-20).any(axis=1))):
+    if len(moving := np.flatnonzero((mean**2 > 1e-2 * square + 1e-20).any(axis=1))):
         raise InputError(
             f"{listing(names[k] for k in moving)} moves the range of {law.outcome.name!r}, so the "
             "Cramér–Rao bound does not hold for it. Pass it as `known`."

@@ -1,5 +1,6 @@
 """Curves and future observations, with their intervals."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -200,4 +201,6 @@ def density(
     values = np.unique(np.round(values)) if what.outcome.discrete else values
     natural, weights = uncertainty.scenarios(curve, _SCENARIOS)
     each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]
-    return as_labels(what.outcome, values), weights @ np.nan_to_num(each, posinf=0.0)
+    with suppress(InputError):  # labels that are no numbers stay as positions
+        values = as_labels(what.outcome, values)
+    return values, weights @ np.nan_to_num(each, posinf=0.0)

@@ -66,9 +66,14 @@ def _scales(dm: DataModel, priors: bool, start: np.ndarray) -> tuple[Any, np.nda
     return coordinates, centre, np.where(free & np.isfinite(scale) & (scale > 0), scale, 1.0)
 
 
+def storable(name: str) -> str:
+    """PyMC and ArviZ read a slash, as in CL/F, as a path."""
+    return name.replace("/", "_per_")
+
+
 def dimensions(name: str, labels: Any) -> dict[str, list]:
     """Name the axes of an array as ArviZ would, with the labels along each."""
-    return {f"{name}_dim_{axis}": list(along) for axis, along in enumerate(labels)}
+    return {f"{storable(name)}_dim_{axis}": list(along) for axis, along in enumerate(labels)}
 
 
 def _register(model: pm.Model, name: str, prior: Any, value: np.ndarray, **options: Any) -> Any:
@@ -134,7 +139,7 @@ def _observe(
     dm: DataModel, term: Term, parameters: dict[Any, Any], by_level: dict[Any, Any], model: pm.Model
 ) -> None:
     outcome, graph = term.outcome, dm.model.graph
-    name = outcome.name + _SUFFIX[term.censoring]
+    name = storable(outcome.name) + _SUFFIX[term.censoring]
     values = {effect.symbol: effect.value for effect in graph.effects.values()}
     density = _prepared(clone_replace(outcome.log_density_graph(term.censoring), values))
     used = set(ancestors([density]))
