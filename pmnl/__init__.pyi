@@ -9,6 +9,7 @@ from .distributions.markov import ContinuousTimeDiscreteStatesHMM as ContinuousT
 from .distributions.markov import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
 from .distributions.markov import DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM
 from .distributions.markov import DiscreteTimeMarkovChain as DiscreteTimeMarkovChain
+from .dynamics.ode import ode as ode
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import InputError as InputError
@@ -46,6 +47,7 @@ from .plots.cutoff_spread import plot_cutoff_spread as plot_cutoff_spread
 from .plots.fits import plot_fits as plot_fits
 from .plots.observations import plot_observation_distributions as plot_observation_distributions
 from .plots.profile import plot_profile as plot_profile
+from .plots.random_effects import plot_random_effects as plot_random_effects
 from .plots.states import plot_hidden_states as plot_hidden_states
 from .studies.cutoff_result import CutoffStudy as CutoffStudy
 from .studies.cutoffs import cutoff_study as cutoff_study
@@ -53,4 +55,3 @@ from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
 from .studies.prior_bounds import prior_bound_study as prior_bound_study
 from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
-from .plots.random_effects import plot_random_effects as plot_random_effects

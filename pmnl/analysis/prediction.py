@@ -173,6 +173,10 @@ def predict(
                 result[:, rows] = bands[0, 0], bands[:, 1].min(axis=0), bands[:, 2].max(axis=0)
             except IndexError as error:
                 raise InputError(str(error)) from None
+        if dm.model.graph.systems and len(bad := rows[np.isnan(result[0, rows])]):
+            raise InputError(
+                f"{what.name!r} is undefined {table.place(bad[0])}: a solve may have failed."
+            )
     predicted = pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
     if dm.effects is not None:
         known = [(g.grouping.find(table) >= 0) & (level == "individual") for g in dm.effects.groups]

@@ -132,6 +132,8 @@ def _partial(node: Expr, i: int) -> Expr:
         return ZERO
     if node.op in _RULES:
         return _RULES[node.op](node, i, *node.args)
+    if hasattr(node.op.origin, "partial"):
+        return node.op.origin.partial(node, i)
     template = _templates(node.op, len(node.args), node.value)[i]
     if template is None:
         return _differences(node, i)

@@ -36,7 +36,14 @@ def _environment() -> bytes:
     ]
     codegen = import_module("numba.core.registry").cpu_target.target_context.codegen()
     described = repr((sys.version, libraries, codegen.magic_tuple()))
-    return described.encode() + Path(__file__).with_name("intrinsics.py").read_bytes()
+    package = Path(__file__).parent.parent  # compiled code takes in these files' contents
+    files = [
+        "backend/jit.py",
+        "backend/intrinsics.py",
+        "dynamics/equations.py",
+        "dynamics/records.py",
+    ]
+    return described.encode() + b"".join((package / name).read_bytes() for name in files)
 
 
 def _checksum(entry: Path) -> bytes:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -47,6 +48,17 @@ def thread_count() -> int:
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since threads do not survive a fork."""
     return ThreadPoolExecutor(thread_count())
+
+
+def in_threads(run: Callable[[tuple[int, int]], None], items: int, worthwhile: bool) -> None:
+    """Call `run` on spans that cover `items`, one in each thread."""
+    threads = min(items, thread_count()) if worthwhile else 1
+    own, *others = pairwise(items * k // threads for k in range(threads + 1))
+    helpers = [_pool(os.getpid()).submit(run, span) for span in others]
+    try:
+        run(own)
+    finally:
+        wait(helpers)
 
 
 def compile_kernel(source: str) -> Any:
@@ -173,14 +185,7 @@ class Kernel:
             task = self.task(blocks, *span)
             self._plain(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
 
-        items = points * blocks.count
-        threads = min(items, thread_count()) if work > _THREADED_WORK else 1
-        own, *others = pairwise(items * k // threads for k in range(threads + 1))
-        helpers = [_pool(os.getpid()).submit(run, span) for span in others]
-        try:
-            run(own)
-        finally:
-            wait(helpers)
+        in_threads(run, points * blocks.count, work > _THREADED_WORK)
         return out
 
 

@@ -59,6 +59,9 @@ def _lower(op: Any, node: Apply, values: Values) -> Values:
     return (rule and rule(op, *values)) or opaque.call(node, values)
 
 
+register = _lower.register
+
+
 @_lower.register(Elemwise)
 @_lower.register(ScalarOp)
 def _elementwise(op: Any, node: Apply, values: Values) -> Values:

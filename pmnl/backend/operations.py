@@ -23,7 +23,9 @@ class Operation:
     conditions
         How many leading arguments are true or false.
     origin
-        The PyTensor scalar op that supplies the derivative rule, or an `opaque.Origin`.
+        The PyTensor scalar op that supplies the derivative rule, an `opaque.Origin`, or an object
+        with its own ``partial(node, argument)``. The last kind has results without end, and its
+        `function` is told the `last` that is wanted.
     several
         Whether `function` returns several results, of which each expression picks one.
     """

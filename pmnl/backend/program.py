@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,12 @@ class Listing:
         self.inputs: list[tuple[Expr, str]] = []
         self.statements: list[tuple[Expr, str]] = []
         self._names: dict[Any, str] = {}
-        for node in ordered(outputs):
+        nodes = ordered(outputs)
+        self._last = {
+            (x.op, x.args): x.value
+            for x in sorted((x for x in nodes if x.op.several), key=lambda x: x.value)
+        }
+        for node in nodes:
             if node.op is ops.CONSTANT:
                 self._names[node] = _literal(node.value)
             elif node.op is ops.INPUT:
@@ -50,7 +55,10 @@ class Listing:
         elif node.op.several:
             call = (node.op, node.args)
             if call not in self._names:
-                self._assign(call, node, self._call(node.op.function, node))
+                function = node.op.function
+                if hasattr(node.op.origin, "partial"):
+                    function = partial(function, last=self._last[call])
+                self._assign(call, node, self._call(function, node))
             self._assign(node, node, f"{self._names[call]}[{node.value}]")
         else:
             self._assign(node, node, self._call(node.op.function, node))

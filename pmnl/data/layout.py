@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pmnl.data.doses import ROLES
 from pmnl.data.table import Table
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.chain import AnyOutcome, ChainOutcome
@@ -50,16 +51,32 @@ class Layout:
     outcome_col: Hashable | None = None
     value_col: Hashable | None = None
     outcomes: Mapping[Any, str] | None = None
+    dosing: Mapping[str, Hashable] | None = None  # None if nothing takes doses
 
-    def _flag(self, table: Table, given: Hashable | None, usual: str) -> np.ndarray | None:
-        """The rows flagged in the given column, or else in one with NONMEM's name for it."""
-        named = [c for c in table.frame.columns.tolist() if str(c).strip().upper() == usual]
-        column = given if given is not None else named[0] if named else None
-        return None if column is None else np.nan_to_num(table.numbers(column)) != 0
+    def _column(self, table: Table, given: Hashable | None, usual: str) -> Hashable | None:
+        """The given column, or else one with NONMEM's name for it."""
+        return (
+            table.find(usual) if given is None else given if given in table.frame.columns else None
+        )
+
+    def dose_columns(self, table: Table) -> dict[str, Hashable]:
+        given = {"EVID": self.evid_col, **(self.dosing or {})}
+        found = {role: self._column(table, given.get(role), role) for role in ("EVID", *ROLES)}
+        return {role: column for role, column in found.items() if column is not None}
+
+    def evid(self, table: Table) -> np.ndarray:
+        """Each row's EVID. Without that column, a row with an amount is a dose to an ODE."""
+        if (column := self._column(table, self.evid_col, "EVID")) is not None:
+            return np.nan_to_num(table.numbers(column))
+        column = None if self.dosing is None else self.dose_columns(table).get("AMT")
+        return (
+            np.zeros(table.rows, bool)
+            if column is None
+            else np.nan_to_num(table.numbers(column)) != 0
+        )
 
     def events(self, table: Table) -> np.ndarray:
-        flagged = self._flag(table, self.evid_col, "EVID")
-        return np.zeros(table.rows, bool) if flagged is None else flagged
+        return self.evid(table) != 0
 
     def _planned(self, table: Table, names: list[str]) -> dict[str, np.ndarray]:
         rows = np.flatnonzero(~self.events(table))
@@ -101,7 +118,10 @@ class Layout:
     def read(self, table: Table, outcomes: Mapping[str, AnyOutcome]) -> dict[str, Observations]:
         planned = self._planned(table, list(outcomes))
         flags = self.censoring_columns(list(outcomes))
-        ignored = self._flag(table, self.mdv_col, "MDV")
+        for column in {self.evid_col, self.mdv_col, *(self.dosing or {}).values()} - {None}:
+            table.column(column)
+        column = self._column(table, self.mdv_col, "MDV")
+        ignored = None if column is None else np.nan_to_num(table.numbers(column)) != 0
         found = {}
         for name, outcome in outcomes.items():
             if self.value_col is not None and len(outcome.columns) > 1:

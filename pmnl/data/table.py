@@ -29,6 +29,21 @@ class Table:
         self.frame, self.primary_id, self.rows = frame.copy(), primary_id, len(frame)
         self._columns: dict[Hashable, pd.Series] = {}
         self._numbers: dict[Hashable, np.ndarray] = {}
+        self.schedules: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple:
+        return Table, (self.frame, self.primary_id)  # schedules hold addresses
+
+    def find(self, usual: str) -> Hashable | None:
+        """The column with a conventional name, in any letter case."""
+        named = [c for c in self._names if c[0] == usual]
+        if len(named) > 1:
+            raise DataError(f"Both {listing(c[1] for c in named)} could be the column {usual}.")
+        return named[0][1] if named else None
+
+    @cached_property
+    def _names(self) -> list[tuple[str, Hashable]]:
+        return [(str(column).strip().upper(), column) for column in self.frame.columns.tolist()]
 
     def column(self, name: Hashable) -> pd.Series:
         if name not in self._columns:
@@ -107,7 +122,9 @@ class Table:
         self.refuse(name, rows[codes < 0], "holds {value}", f"The {kind} are {listing(levels)}.")
         return codes
 
-    def feature(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
+    def feature(self, feature: Feature | Any, rows: np.ndarray) -> np.ndarray:
+        if not isinstance(feature, Feature):
+            return feature.read(self, rows)
         if feature.levels is None:
             remedy = (
                 "To use text, compare it with ==, or declare the covariate with `levels=[...]`."

@@ -12,10 +12,12 @@ import pandas as pd
 
 from pmnl.backend.expressions import PARAMETER, Expr
 from pmnl.backend.program import program
+from pmnl.data.doses import ROLES
 from pmnl.data.layout import Layout
 from pmnl.data.table import Table
 from pmnl.display import Summarised, Summary
-from pmnl.errors import DataError, InputError, unknown
+from pmnl.errors import DataError, InputError, listing, unknown
+from pmnl.likelihood.dynamics import by_occasion, refuse_unused_doses, with_stops
 from pmnl.likelihood.effects import Effects
 from pmnl.likelihood.lift import Lift
 from pmnl.likelihood.terms import (
@@ -53,6 +55,8 @@ class DataModel(Summarised):
     outcome_col, value_col, outcomes
         For long format: the column that labels each row's outcome, the column of values, and a
         dict from labels to the model's outcomes if they differ.
+    amt_col, rate_col, cmt_col, ii_col, addl_col, ss_col
+        The columns that describe doses to `nl.ode`, if they do not have NONMEM's names.
     """
 
     def __init__(
@@ -68,28 +72,42 @@ class DataModel(Summarised):
         outcome_col: Hashable | None = None,
         value_col: Hashable | None = None,
         outcomes: Mapping[Any, str] | None = None,
+        amt_col: Hashable | None = None,
+        rate_col: Hashable | None = None,
+        cmt_col: Hashable | None = None,
+        ii_col: Hashable | None = None,
+        addl_col: Hashable | None = None,
+        ss_col: Hashable | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise InputError(f"Expected a Model, not {model!r}. Decorate it with @nl.model.")
-        self.model = model
-        self.layout = Layout(
-            primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col, outcomes
-        )
+        named = zip(ROLES, (amt_col, rate_col, cmt_col, ii_col, addl_col, ss_col), strict=True)
+        dosing = {role: column for role, column in named if column is not None}
+        if dosing and not model.graph.systems:
+            raise DataError(f"{listing(dosing.values())} describes doses, which only nl.ode takes.")
+        columns = (primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col)
+        self.layout = Layout(*columns, outcomes, dosing if model.graph.systems else None)
         table = Table(frame, primary_id)
+        if model.graph.systems:
+            model = by_occasion(model, self.layout, table)
+        else:
+            refuse_unused_doses(model, self.layout, table)
+        self.model = model
         # Text compared by == takes its levels from these data, so that a typo raises.
-        self.features = list(model.graph.features)
-        for k, feature in enumerate(self.features):
+        self._features = list(model.graph.features)
+        for k, feature in enumerate(self._features):
             if feature.equals is not None and feature.levels is None:
                 labels = table.labels(feature.column)
                 if feature.equals not in labels:
                     where = f"in column {feature.column!r}, though the formulas compare with it"
                     hint = " If these data just lack it, declare the covariate with `levels=[...]`."
                     raise DataError(unknown("value", feature.equals, labels, where) + hint)
-                self.features[k] = replace(feature, levels=labels)
+                self._features[k] = replace(feature, levels=labels)
         self._read(table)
 
     def _read(self, table: Table) -> None:
         self.table = table
+        self.features = with_stops(self.model, self.layout, self._features, table)
         self.observations = self.layout.read(table, self.model.outcomes)
         self.nobs = sum(len(found.rows) for found in self.observations.values())
         self.terms: list[Term | ChainTerm] = []
@@ -120,7 +138,7 @@ class DataModel(Summarised):
         return (self._lift if own or self.effects is None else self.effects.lift(table)).part(rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("model", "layout", "features", "table")}
+        return {name: vars(self)[name] for name in ("model", "layout", "_features", "table")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -232,6 +250,7 @@ class DataModel(Summarised):
             "events": int(self.layout.events(self.table).sum()),
         }
         facts |= self.effects.facts() if self.effects else {}
+        facts |= self.model.summary().facts
         if not each.all():
             facts["individuals with no observation"] = int((each == 0).sum())
         if self.time_col is not None and self.nobs:

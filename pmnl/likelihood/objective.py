@@ -132,6 +132,8 @@ class Objective:
                 hint = (
                     " Its probabilities must sum to 1, and allow the observed sequence." * chained
                 )
+                if self.dm.model.graph.systems and np.isnan(values[bad[0]]):
+                    hint += " Its differential equations may have no solution there."
                 raise DataError(
                     f"At the start values, the log-likelihood of {term.outcome.name!r} is "
                     f"{values[bad[0]]} {self.dm.table.place(term.units[bad[0]])}"

@@ -222,12 +222,15 @@ def build(
         for name in dm.model.derived:
             pm.Deterministic(name, clone_replace(dm.model.quantities[name], parameters))
         by_level = _random_effects(dm, parameters, model)
-        for term in dm.terms:
-            if isinstance(term, Term):
+        for k, term in enumerate(dm.terms):
+            if isinstance(term, Term) and graph.systems.keys().isdisjoint(term.data):
                 _observe(dm, term, parameters, by_level, model)
             elif dm.effects and dm.effects.used_by(term.expressions):
-                raise InputError("to_pymc() cannot express a Markov outcome with random effects.")
+                raise InputError(
+                    "to_pymc() cannot express random effects in a Markov model or an ODE."
+                )
             else:
                 elements = pt.concatenate([[], *(p.ravel() for p in parameters.values())])
-                pm.Potential(term.outcome.name, TermDerivative(term, fixed.size, 0)(elements))
+                name = term.outcome.name + _SUFFIX[getattr(term, "censoring", 0)]
+                pm.Potential(name, TermDerivative(dm, k, 0)(elements))
     return model

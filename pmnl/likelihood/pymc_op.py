@@ -1,4 +1,4 @@
-"""A term of the likelihood that is a recursion, as a PyTensor op."""
+"""A term of the likelihood that is a recursion or solves differential equations, as a PyTensor op."""
 
 from functools import cached_property
 from typing import Any
@@ -10,21 +10,24 @@ from pytensor.graph.op import Op
 
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, variables
-from pmnl.likelihood.terms import ChainTerm
+from pmnl.likelihood.data_model import DataModel
 
 
 class TermDerivative(Op):
-    """The term's value (`order` 0), gradient or Hessian, by the `size` natural elements."""
+    """The term's value (`order` 0), gradient or Hessian, by the natural elements."""
 
-    def __init__(self, term: ChainTerm, size: int, order: int):
-        self.term, self.size, self.order = term, size, order
+    def __init__(self, dm: DataModel, term: int, order: int):
+        self.dm, self.term, self.order = dm, term, order
+        self.size = dm.model.fixed_effects.size
 
     def __reduce__(self) -> tuple:
-        return TermDerivative, (self.term, self.size, self.order)
+        return TermDerivative, (self.dm, self.term, self.order)
 
     @cached_property
     def _function(self) -> Composite:
-        return Composite(ZERO, [self.term.bind()], variables(PARAMETER, self.size), self.size)
+        return Composite(
+            ZERO, [self.dm.sums[self.term]], variables(PARAMETER, self.size), self.size
+        )
 
     def make_node(self, elements: Any) -> Apply:
         result = pt.tensor(shape=(self.size,) * self.order, dtype="float64")
@@ -36,6 +39,6 @@ class TermDerivative(Op):
 
     def pullback(self, inputs: list, outputs: list, weights: list) -> list:
         if self.order == 2:
-            raise NotImplementedError("A Markov likelihood has derivatives to second order.")
-        slope = TermDerivative(self.term, self.size, self.order + 1)(*inputs)
+            raise NotImplementedError("This likelihood has derivatives to second order.")
+        slope = TermDerivative(self.dm, self.term, self.order + 1)(*inputs)
         return [slope @ weights[0] if self.order else slope * weights[0]]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pmnl.errors import ModelError
+from pmnl.errors import ModelError, check_choice
 
 
 class Covariate:
@@ -17,6 +17,9 @@ class Covariate:
     levels
         The values that a factor can take. A factor indexes vectors, as in ``a[treatment]``, and
         labels their elements. Text needs no levels to be compared with ``==``.
+    interpolation
+        Its value between rows, inside a differential equation: that of the "previous" row that has
+        one, that of the "next", or "linear" between them.
     """
 
     def __init__(
@@ -24,7 +27,12 @@ class Covariate:
         column: Hashable | Sequence[Hashable] | None = None,
         *,
         levels: Sequence[Any] | None = None,
+        interpolation: str = "previous",
     ) -> None:
+        check_choice("interpolation", interpolation, ["previous", "next", "linear"])
+        if levels is not None and interpolation == "linear":
+            raise ModelError("A covariate with `levels` cannot be interpolated linearly.")
+        self.interpolation = interpolation
         self.is_vector = hasattr(column, "__len__") and not isinstance(column, str)
         self.column: Any = tuple(column) if self.is_vector else column  # type: ignore[arg-type]
         if self.is_vector and not self.column:
@@ -57,3 +65,4 @@ class Feature:
     column: Hashable
     levels: tuple[Any, ...] | None = None
     equals: Any = None
+    interpolation: str = "previous"

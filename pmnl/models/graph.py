@@ -1,6 +1,7 @@
 """The symbols that formulas are traced on, and their place in the backend's inputs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, variables
 from pmnl.backend.lowering import lower
+from pmnl.dynamics.ode import Solve
 from pmnl.errors import ModelError, unknown
 from pmnl.models.covariate import Covariate, Feature
 from pmnl.models.random_effect import Effect
@@ -39,11 +41,18 @@ class Graph:
         self.features: list[Feature] = []
         self.covariates: dict[TensorVariable, range] = {}
         self.effects: dict[str, Effect] = {}
+        self.systems: dict[int, Solve] = {}  # by the position of the feature for their stops
         self.size = fixed.size
         self._effect_expressions: dict[tuple[str, str], tuple[Expr, ...]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_effect_expressions": {}}
+
+    def add_stop(self, solve: Solve) -> TensorVariable:
+        if any(self.covariates.get(s, [None])[0] in self.systems for s in solve.used):
+            raise ModelError("One nl.ode cannot use another's states. Put them in one system.")
+        self.systems[len(self.features)] = solve
+        return self._add(pt.dscalar("stop"), [Feature(None)])
 
     def add_effect(self, effect: Effect) -> TensorVariable:
         if effect.name in self.effects or effect.name in self.parameters:
@@ -67,7 +76,10 @@ class Graph:
         return symbol
 
     def add_covariate(self, name: str, covariate: Covariate) -> TensorVariable:
-        features = [Feature(column, covariate.levels) for column in covariate.columns(name)]
+        features = [
+            Feature(column, covariate.levels, None, covariate.interpolation)
+            for column in covariate.columns(name)
+        ]
         shape = (len(features),) if covariate.is_vector else ()
         dtype = "float64" if covariate.levels is None else "int64"
         return self._add(pt.TensorType(dtype, shape)(name), features)
@@ -82,7 +94,7 @@ class Graph:
         if feature.levels is not None and label not in feature.levels:
             raise ModelError(unknown("level", label, feature.levels, f"of {symbol.name!r}"))
         indicator = pt.TensorType("bool", ())(f"{symbol.name} == {label!r}")
-        return self._add(indicator, [Feature(feature.column, feature.levels, label)])
+        return self._add(indicator, [replace(feature, equals=label)])
 
     def label_by_factors(self, outputs: Sequence[TensorVariable]) -> None:
         """Label the axes that factors index, and refuse any other use of a factor's position."""
@@ -93,9 +105,10 @@ class Graph:
             if feature.levels is not None and feature.equals is None
         }
         names = {symbol: name for name, symbol in self.parameters.items()}
-        for node in toposort(outputs) if factors else ():
+        inner = [graph for solve in self.systems.values() for graph in solve.graphs]
+        for node in toposort([*outputs, *inner]) if factors else ():
             for k, used in enumerate(node.inputs):
-                if used not in factors:
+                if used not in factors or isinstance(node.op, Solve):
                     continue
                 name, levels = factors[used]
                 if isinstance(node.op, ScalarFromTensor | DimShuffle):

@@ -17,6 +17,7 @@ from pytensor.tensor import TensorVariable
 from pmnl.backend.expressions import Expr
 from pmnl.display import Summarised, Summary
 from pmnl.distributions.markov import MarkovOutcome
+from pmnl.dynamics.ode import collecting
 from pmnl.errors import ModelError, listing, unknown
 from pmnl.models.advice import explain
 from pmnl.models.chain import AnyOutcome, ChainOutcome
@@ -64,7 +65,15 @@ class Model(Summarised):
     """
 
     def __init__(self, formulas: Callable[..., Mapping], /, **declarations: Declaration):
-        self.formulas = formulas
+        self._build(formulas, declarations, {})
+        if self.unused:
+            message = f"No outcome uses {listing(self.unused)}, so the data cannot estimate it."
+            warnings.warn(message, stacklevel=3)
+
+    def _build(
+        self, formulas: Callable, declarations: Mapping[str, Any], occasions: Mapping
+    ) -> None:
+        self.formulas, self._occasions = formulas, occasions
         self.name = getattr(formulas, "__name__", "model").replace("<lambda>", "model")
         self.declarations = _arguments(formulas, declarations)
         self.covariates = {k: d for k, d in self.declarations.items() if isinstance(d, Covariate)}
@@ -88,9 +97,6 @@ class Model(Summarised):
         used = set(ancestors(distributions))
         symbols = self.graph.parameters | {effect.name: effect.symbol for effect in effects}
         self.unused = [name for name, symbol in symbols.items() if symbol not in used]
-        if self.unused:
-            message = f"No outcome uses {listing(self.unused)}, so the data cannot estimate it."
-            warnings.warn(message, stacklevel=3)
 
     def __reduce__(self) -> tuple:
         # The decorator rebinds the formulas' name, and a CustomDist's class has none.
@@ -105,15 +111,32 @@ class Model(Summarised):
             if not isinstance(declared, RandomEffect)
         }
         try:
-            with plain_operators(self.graph.compare_label):
+            with plain_operators(self.graph.compare_label), collecting(self.graph.add_stop):
                 arguments |= {
-                    name: self.graph.add_effect(declared.trace(name, arguments))
+                    name: self._effect(name, declared, arguments)
                     for name, declared in self.declarations.items()
                     if isinstance(declared, RandomEffect)
                 }
                 return self.formulas(**arguments)
         except Exception as error:
             raise explain(error) from error
+
+    def _effect(self, name: str, declared: RandomEffect, arguments: dict[str, Any]) -> Any:
+        name = declared.name or name
+        if name not in self._occasions:
+            return self.graph.add_effect(declared.trace(name, arguments))
+        column, labels = self._occasions[name]
+        each = RandomEffect(declared.distribution, [c for c in declared.columns if c != column])
+        effects = [
+            self.graph.add_effect(each.trace(f"{name}_{column}{k}", arguments)) for k in labels
+        ]
+        return pt.stack(effects)[self.graph.add_covariate(name, Covariate(column, levels=labels))]
+
+    def with_occasions(self, occasions: Mapping[str, tuple[Any, tuple]]) -> "Model":
+        """A variant in which each named effect is one effect for each label of a column."""
+        variant = object.__new__(Model)
+        variant._build(self.formulas, self.declarations, occasions)
+        return variant
 
     def _sort(self, results: Any) -> None:
         example = 'as in {"y": pm.Normal.dist(mu, sigma)}'
@@ -200,7 +223,13 @@ class Model(Summarised):
             "Named quantities": pd.DataFrame({"varies with": kinds}, index=list(self.quantities)),
         }
         notes = tuple(f"No outcome uses {name}." for name in self.unused)
-        return Summary(f"Model {self.name}", tables=tables, notes=notes)
+        facts = {
+            f"states {', '.join(solve.names)}": "start at each individual's first row"
+            if solve.start is None
+            else f"start at time {solve.start:g}"
+            for solve in self.graph.systems.values()
+        }
+        return Summary(f"Model {self.name}", facts=facts, tables=tables, notes=notes)
 
 
 def _restore(stored: bytes) -> Model:

@@ -1,0 +1,101 @@
+"""Dose and reset rows, in NONMEM's layout."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmnl.data.table import Table
+from pmnl.errors import DataError, listing
+
+ROLES = ("AMT", "RATE", "CMT", "II", "ADDL", "SS")
+MOST_DOSES = 10_000_000
+# Columns that other programs read as dosing instructions, and pmnl does not.
+_UNHONOURED = ("DUR", "TINF")
+
+
+@dataclass(frozen=True)
+class Doses:
+    """Each array has an entry for each row of the table."""
+
+    is_dose: np.ndarray
+    is_reset: np.ndarray
+    is_steady: np.ndarray
+    state: np.ndarray
+    amount: np.ndarray
+    rate: np.ndarray
+    interval: np.ndarray
+    repeats: np.ndarray
+
+
+def _compartments(
+    table: Table, column: Hashable, rows: np.ndarray, names: Sequence[str]
+) -> np.ndarray:
+    state, rows = np.zeros(table.rows, int), rows[~table.is_empty(column)[rows]]
+    known = {form: k for k in range(len(names)) for form in (k + 1, str(k + 1), f"{k + 1}.0")}
+    known |= {str(name).casefold(): k for k, name in enumerate(names)}
+    cells = (
+        c.strip().casefold() if isinstance(c, str) else c for c in table.column(column).iloc[rows]
+    )
+    state[rows] = [known.get(cell, -1) for cell in cells]
+    remedy = f"The compartments are {listing(names)}, or 1 to {len(names)}."
+    table.refuse(column, rows[state[rows] < 0], "holds {value}", remedy)
+    return state
+
+
+def read_doses(
+    table: Table, columns: dict[str, Hashable], evid: np.ndarray, names: Sequence[str]
+) -> Doses:
+    """`columns` names the table's column for each role that it has. Empty cells are zeros."""
+    amount, rate, interval, repeats, steady = (
+        np.nan_to_num(table.numbers(columns[role]), posinf=-1.0, neginf=-1.0)
+        if role in columns
+        else np.zeros(table.rows)
+        for role in ROLES
+        if role != "CMT"
+    )
+    is_dose = (evid == 1) | (evid == 4)
+
+    def refuse(role: str, bad: np.ndarray, remedy: str) -> None:
+        if role not in columns and bad.any():
+            raise DataError(
+                f"The dose {table.place(np.argmax(bad))} needs a column {role}. {remedy}"
+            )
+        if role in columns:
+            table.refuse(columns[role], np.flatnonzero(bad), "holds {value}", remedy)
+
+    refuse("EVID", ~np.isin(evid, range(5)), "It must be 0, 1, 2, 3 or 4.")
+    if "AMT" in columns:
+        table.require(columns["AMT"], np.flatnonzero(is_dose))
+    refuse("AMT", is_dose & ("AMT" not in columns), "Name yours with `amt_col=`.")
+    for role, values in {
+        "AMT": amount,
+        "RATE": rate,
+        "II": interval,
+        "ADDL": repeats,
+        "SS": steady,
+    }.items():
+        refuse(role, (values != 0) & ~is_dose, "Only a dose row, with EVID 1 or 4, can have it.")
+        modelled = " Rates and durations that the model estimates are not supported."
+        refuse(
+            role, values < 0, "It must be finite and not negative." + modelled * (role == "RATE")
+        )
+    refuse("SS", ~np.isin(steady, (0, 1)), "Only SS = 1 is supported.")
+    refuse(
+        "AMT", (amount == 0) & ((rate > 0) | (steady > 0)), "An infusion or steady state needs one."
+    )
+    refuse("ADDL", repeats != np.floor(repeats), "It must be a whole number.")
+    refuse("II", (interval == 0) & (repeats + steady > 0), "ADDL and SS need an interval.")
+    refuse("II", (interval > 0) & (repeats + steady == 0), "Without ADDL or SS it has no effect.")
+    if repeats.sum() > MOST_DOSES:
+        raise DataError(f"ADDL asks for {repeats.sum():,.0f} doses; the limit is {MOST_DOSES:,}.")
+    for column in (table.find(name) for name in _UNHONOURED):
+        if column is not None:
+            given = np.flatnonzero(is_dose & (np.nan_to_num(table.numbers(column)) != 0))
+            table.refuse(
+                column, given[rate[given] == 0], "holds {value}", "Give RATE = AMT / duration."
+            )
+    state = np.zeros(table.rows, int)
+    if "CMT" in columns:
+        state = _compartments(table, columns["CMT"], np.flatnonzero(is_dose), names)
+    return Doses(is_dose, evid >= 3, steady > 0, state, amount, rate, interval, repeats.astype(int))

@@ -1,0 +1,1 @@
+"""Differential equations inside formulas. They receive dose events as arrays."""

@@ -1,0 +1,83 @@
+"""The exact solution of a linear system over one stretch. `solver` compiles this file's text.
+
+It sums the series of ``exp(-c) exp(A + c) y``, with c the fastest rate of decay. For compartments
+every term is then positive, and equal rates are nothing special. When c is large, it squares the
+matrix of a short step instead.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
+from pmnl.dynamics.equations import JACOBIAN, MODE, RATES, UNIT
+
+
+@register_jitable
+def _series(
+    plan: Any, context: int, y: Any, unit: float, shift: float, step: float, work: int
+) -> None:
+    size, values = plan[2] * plan[4], floats_at(context)
+    term, rate, fade = floats_at(work), floats_at(work + 8 * size), math.exp(-shift * step)
+    for d in range(size):
+        y[d] = term[d] = y[d] * fade
+    values[UNIT], calm = unit * fade, 0
+    for k in range(1, 1000):
+        call_kernel(plan[0], context, work, work + 8 * size)
+        factor, excess = step / k, 0
+        for d in range(size):
+            term[d] = factor * (rate[d] + shift * term[d])
+            y[d] += term[d]
+            excess += abs(term[d]) > 1e-16 * abs(y[d])
+        values[UNIT] *= factor * shift
+        calm = 0 if excess or k < shift * step else calm + 1
+        if calm == 2:
+            return
+    y[0] = np.nan
+
+
+def kernel(task: int, context: int, work: int) -> None:
+    plan, values, room = integers_at(task), floats_at(context), floats_at(work)
+    count, size, y = plan[2], plan[2] * plan[4], floats_at(np.int64(room[0]))
+    work += 8 * (2 + size)
+    values[MODE], matrix = JACOBIAN, floats_at(work)
+    call_kernel(plan[0], context, np.int64(room[0]), work)
+    # Terms of both signs cancel, so rotation and growth need shorter steps than decay does.
+    shift = swing = 0.0
+    for i in range(count):
+        shift, swing = max(shift, -matrix[i * count + i]), max(swing, matrix[i * count + i])
+        for j in range(count):
+            if i != j and matrix[i * count + j] < 0:
+                swing += math.sqrt(abs(matrix[i * count + j] * matrix[j * count + i]))
+    values[MODE], pieces = RATES, shift / 30 + swing / 3
+    if not pieces < 1e15:
+        y[0] = np.nan
+    elif pieces < 2 * size + 8:
+        for _ in range(np.int64(pieces) + 1):
+            _series(plan, context, y, 1.0, shift, 1 / (np.int64(pieces) + 1), work)
+    else:
+        squarings, n = np.int64(math.log2(pieces)) + 1, size + 1
+        memory = np.zeros(2 * n * n)
+        power = np.int64(memory.ctypes.data)
+        spare = power + 8 * n * n
+        for j in range(n):  # each column, with one more for the constant terms
+            column = floats_at(power + 8 * j * n)
+            column[j] = 1.0
+            _series(plan, context, column, column[size], shift, 0.5**squarings, work)
+        for _ in range(squarings):
+            a, b = floats_at(power), floats_at(spare)
+            for d in range(n * n):
+                b[d] = 0.0
+            for d in range(n * n):
+                for i in range(n if a[d] != 0 else 0):
+                    b[d - d % n + i] += a[d] * a[d % n * n + i]
+            power, spare = spare, power
+        a, b = floats_at(power), floats_at(spare)
+        for j in range(n):
+            for i in range(size):
+                b[i] = (b[i] if j else 0.0) + a[j * n + i] * (y[j] if j < size else 1.0)
+        for i in range(size):
+            y[i] = b[i]
+        memory[0] = 0.0  # keeps it alive until here

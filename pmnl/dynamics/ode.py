@@ -1,0 +1,152 @@
+"""`nl.ode`: a system of differential equations, solved for each individual."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.tensor import TensorVariable
+
+from pmnl.backend.lowering import lower, register
+from pmnl.dynamics.system import MOST_STATES, TIME, solution, states
+from pmnl.errors import ModelError, listing, unknown
+
+# Gives the symbol that says, for a system, which point of which individual's schedule a row is.
+_add_stop: ContextVar[Callable[["Solve"], TensorVariable]] = ContextVar("add_stop")
+
+
+@contextmanager
+def collecting(add_stop: Callable[["Solve"], TensorVariable]) -> Iterator[None]:
+    token = _add_stop.set(add_stop)
+    try:
+        yield
+    finally:
+        _add_stop.reset(token)
+
+
+class Solve(Op):
+    """The states at a row, given the row's stop and the symbols that the system uses.
+
+    `graphs` holds the derivatives, initial values, lags and bioavailabilities, one for each state.
+    """
+
+    def __init__(
+        self,
+        names: list[str],
+        own: list[TensorVariable],
+        graphs: list[TensorVariable],
+        start: float | None,
+        accumulate: list[str],
+        dosed: list[str],
+    ):
+        self.names, self.own, self.graphs = names, own, graphs
+        self.start, self.accumulate, self.dosed = start, accumulate, dosed
+        self.used = [v for v in dict.fromkeys(explicit_graph_inputs(graphs)) if v not in own]
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [pt.dscalar(name) for name in self.names])
+
+    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
+        raise NotImplementedError("A differential equation is solved only through its DataModel.")
+
+
+@register(Solve)
+def _lower_solve(op: Solve, node: Apply, values: list[Any]) -> list[Any]:
+    stop, *given = values
+    inputs = dict(zip([*op.own, *op.used], [TIME, *states(len(op.names)), *given], strict=True))
+    return solution(stop.item(), [array.item() for array in lower(op.graphs, inputs)])
+
+
+class States:
+    """The states at a row's time: ``x.central``, ``x["central"]``, or unpacked in order."""
+
+    def __init__(self, values: dict[str, TensorVariable]):
+        self._values = values
+
+    def __getitem__(self, name: str) -> TensorVariable:
+        if name not in self._values:
+            raise ModelError(unknown("state", name, self._values))
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> TensorVariable:
+        return object.__getattribute__(self, name) if name.startswith("__") else self[name]
+
+    def __iter__(self) -> Iterator[TensorVariable]:
+        return iter(self._values.values())
+
+
+def _by_state(given: Any, what: str, names: list[str], default: float | None) -> list[Any]:
+    if not isinstance(given, Mapping):
+        raise ModelError(f"{what} must be a dict from states to values, not {given!r}.")
+    for name in given:
+        if name not in names:
+            raise ModelError(unknown("state", name, names, f"for {what}"))
+    if default is None and (absent := [name for name in names if name not in given]):
+        raise ModelError(f"{what} gives nothing for {listing(absent)}.")
+    graphs = [pt.as_tensor_variable(given.get(name, default)).astype("float64") for name in names]
+    for name, graph in zip(names, graphs, strict=True):
+        if graph.ndim or rvs_in_graph(graph):
+            raise ModelError(f"In {what}, {name!r} must be one number, and not random.")
+    return graphs
+
+
+def ode(
+    rhs: Callable[..., Mapping[str, Any]],
+    initial: Mapping[str, Any],
+    *,
+    start: float | None = None,
+    lag: Mapping[str, Any] | None = None,
+    bioavailability: Mapping[str, Any] | None = None,
+    accumulate: Sequence[str] = (),
+) -> States:
+    """Solve differential equations for each individual, and give the states at the row's time.
+
+    A system that is linear in its states, with constant coefficients between rows, is solved
+    exactly. Any other, stiff or not, is solved to a relative tolerance of 1e-10.
+
+    Parameters
+    ----------
+    rhs
+        Takes the time, then the states by name, and returns a dict of their derivatives. It may use
+        anything from the formulas around it.
+    initial
+        The states' values at `start`. Their order numbers the compartments, from 1.
+    start
+        The time of the initial values. With dose rows, it defaults to each individual's first row.
+    lag, bioavailability
+        For doses into a state: their delay, and the share of their amount that arrives.
+    accumulate
+        States that restart from zero after each observation time, which gives incidence.
+    """
+    if (add_stop := _add_stop.get(None)) is None:
+        raise ModelError("nl.ode belongs inside a model's formulas.")
+    if not isinstance(initial, Mapping) or not 0 < len(initial) <= MOST_STATES:
+        raise ModelError(f"`initial` must be a dict that names 1 to {MOST_STATES} states.")
+    if start is not None and not (isinstance(start, Real) and np.isfinite(float(start))):
+        raise ModelError(f"`start` must be a number, not {start!r}.")
+    names = list(initial)
+    time, symbols = pt.dscalar(), {name: pt.dscalar() for name in names}
+    _, *arguments = [*inspect.signature(rhs).parameters.values()] or [None]
+    wanted = [a.name for a in arguments if a and (a.name in names or a.default is a.empty)]
+    wanted = names if any(a and a.kind is a.VAR_KEYWORD for a in arguments) else wanted
+    accumulate = [accumulate] if isinstance(accumulate, str) else list(accumulate)
+    for name in (*wanted, *accumulate):
+        if name not in names:
+            raise ModelError(unknown("state", name, names, "in `initial`"))
+    graphs = _by_state(
+        rhs(time, **{k: symbols[k] for k in wanted}), "The right-hand side", names, None
+    )
+    graphs += _by_state(initial, "`initial`", names, None)
+    graphs += _by_state(lag or {}, "`lag`", names, 0.0)
+    graphs += _by_state(bioavailability or {}, "`bioavailability`", names, 1.0)
+    dosed = [*(lag or ()), *(bioavailability or ())]
+    op = Solve(names, [time, *symbols.values()], graphs, start, accumulate, dosed)
+    return States(dict(zip(names, op.make_node(add_stop(op), *op.used).outputs, strict=True)))
