@@ -45,6 +45,7 @@ class Walk:
     def __init__(self, optimum: Optimum, quantity: Expr):
         self.optimum, size = optimum, len(optimum.point)
         self.search = new_search(optimum.objective, optimum.typical)
+        self.search.past_ridges = bool(optimum.limits)
         for limit in optimum.limits:  # beyond the point that stands for infinity is only rounding
             if quantity is not variable(PARAMETER, limit.coordinate):
                 ends = [self.search.lower.copy(), self.search.upper.copy()]

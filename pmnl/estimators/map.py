@@ -16,7 +16,7 @@ from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.estimators.optimiser import LARGE, MAX_ITERATIONS, SAMPLE, minimise
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.pymc_model import build
+from pmnl.likelihood.pymc_model import build, storable
 
 # Newton's method finishes faster than L-BFGS-B would, so that gets only the first steps.
 _FIRST_STEPS = 50
@@ -46,7 +46,7 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
         except (NotImplementedError, NullTypeGradError, ValueError):
             return None, 0  # PyTensor lacks a derivative that the backend has
     for name in coordinates.free_parameters:
-        natural[fixed.spans[name]] = np.ravel(point[name])
+        natural[fixed.spans[name]] = np.ravel(point[storable(name)])
     return coordinates.forward(natural), int(result.nit)
 
 

@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from pmnl.backend.blocks import blas
 
 # Takes a point, and optionally the highest order wanted, to the value and its derivatives.
 Function = Callable[..., list[np.ndarray]]
@@ -32,14 +32,9 @@ class State(NamedTuple):
         return math.isfinite(self.value + self.gradient.sum() + self.hessian.sum())
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
 def single_threaded_blas(size: int) -> AbstractContextManager:
     """BLAS starts threads for matrices too small to gain, and they spin if the cores are busy."""
-    return _blas().limit(limits=1) if 20 < size < 1000 else nullcontext()
+    return blas().limit(limits=1) if 20 < size < 1000 else nullcontext()
 
 
 def noise(value: float) -> float:
@@ -108,6 +103,8 @@ class Search:
     observations: int
     steps_left: int
     on_step: Callable[[], None] = lambda: None
+    # Far along the way to a known limit, a level ridge is no sign that a direction is flat.
+    past_ridges: bool = False
 
     def __post_init__(self) -> None:
         self.boxed = bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())

@@ -48,6 +48,7 @@ class PosteriorTarget:
         _require_priors(self.objective)
         self._centre = self.objective.starting_point(start)
         self._near, self._joint, self.log_density = None, None, self.objective.log_density
+        mode: Optimum | None
         if dm.effects is None:
             mode = minimise(self.objective, self._centre, _MODE_STEPS)
         else:

@@ -123,7 +123,7 @@ def _climb(search: Search, state: State, i: int, side: int, others: np.ndarray) 
             break
         trial = push(search, last, i, target, others)
         gain = last.value - trial.value
-        if abs(state.value - trial.value) < 10 * noise(state.value):
+        if abs(state.value - trial.value) < 10 * noise(state.value) and not search.past_ridges:
             moved = np.abs(trial.point - state.point) * np.sqrt(np.abs(state.hessian.diagonal()))
             ladder.is_ridge = bool((moved[others] > 0.01).any())
         outward = side * target > 0 or not search.has_units[i]

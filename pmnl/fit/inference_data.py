@@ -15,7 +15,7 @@ from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Draws, Estimate
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.pymc_model import dimensions
+from pmnl.likelihood.pymc_model import dimensions, storable
 from pmnl.models.chain import ChainOutcome
 
 # Variables with a number for each draw and row are left out past this size, unless asked for.
@@ -38,11 +38,11 @@ def _dataset(
     for name, (axes, values) in variables.items():
         if draws:
             axes = {k: np.arange(n) for k, n in zip(_DRAW, values.shape, strict=False)} | axes
-        axes = {key.replace("/", "_per_"): labels for key, labels in axes.items()}
+        axes = {storable(key): labels for key, labels in axes.items()}
         coords |= axes
         data[name] = (tuple(axes), values.reshape([len(labels) for labels in axes.values()]))
-    # A DataTree reads a slash as a path, and no variable may share an axis's name.
-    data = {k.replace("/", "_per_") + "_" * (k in coords): v for k, v in data.items()}
+    # No variable may share an axis's name.
+    data = {storable(k) + "_" * (k in coords): v for k, v in data.items()}
     return Dataset(data, coords, {"inference_library": "pmnl", "sample_dims": list(_DRAW) * draws})
 
 

@@ -212,7 +212,7 @@ def build(
                 model.add_coords(axes := dimensions(name, fixed.labels[name]))
                 prior = parameter.sampling_prior() if priors else None
                 options = {"default_transform": transform, "dims": tuple(axes) or None}
-                free = _register(model, name, prior, np.asarray(inside[name]), **options)
+                free = _register(model, storable(name), prior, np.asarray(inside[name]), **options)
                 variable = (
                     parameter.complete(pt.where(held, variable, free)) if held.any() else free
                 )
@@ -220,7 +220,7 @@ def build(
                 pt.specify_shape(variable, shape) if shape else variable
             )
         for name in dm.model.derived:
-            pm.Deterministic(name, clone_replace(dm.model.quantities[name], parameters))
+            pm.Deterministic(storable(name), clone_replace(dm.model.quantities[name], parameters))
         by_level = _random_effects(dm, parameters, model)
         for k, term in enumerate(dm.terms):
             if isinstance(term, Term) and graph.systems.keys().isdisjoint(term.data):
@@ -231,6 +231,6 @@ def build(
                 )
             else:
                 elements = pt.concatenate([[], *(p.ravel() for p in parameters.values())])
-                name = term.outcome.name + _SUFFIX[getattr(term, "censoring", 0)]
+                name = storable(term.outcome.name) + _SUFFIX[getattr(term, "censoring", 0)]
                 pm.Potential(name, TermDerivative(dm, k, 0)(elements))
     return model

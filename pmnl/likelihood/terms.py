@@ -179,7 +179,8 @@ def chain_term(
         edges = np.append(np.flatnonzero(np.diff(who, prepend=-1)), len(rows))
     first = np.diff(who, prepend=-1) != 0
     seen, product = ~np.isnan(values[0, rows]), outcome.product
-    extra, data = outcome.first_extra, {}
+    extra = outcome.first_extra
+    data: Columns = {}
 
     def read(expressions: tuple[Expr, ...], needed: np.ndarray, earlier: bool = False) -> None:
         shift = extra + 2 if earlier else 0
