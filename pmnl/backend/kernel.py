@@ -124,6 +124,7 @@ class Kernel:
         addresses = [blocks.bounds.ctypes.data, blocks.columns.ctypes.data]
         return np.array([first, last, blocks.count, blocks.columns.shape[1], *addresses], np.int64)
 
+    @np.errstate(all="ignore")
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         """Take slots of shape (..., blocks, slots) to sums of shape (..., blocks, outputs)."""
         batch = slots.shape[:-2]
@@ -144,12 +145,10 @@ class Kernel:
             return out
         if blocks.count == 1 and not batch:
             values = self.program(blocks.columns.shape[1:], slots[0], blocks.columns)
-            with np.errstate(all="ignore"):
-                return np.add.reduce(values, 1)[None]
+            return np.add.reduce(values, 1)[None]
         sums = self._run_numpy(slots.reshape(points, *slots.shape[-2:]), blocks)
         return sums.reshape(*batch, *sums.shape[1:])
 
-    @np.errstate(all="ignore")
     def _needs_guards(self, slots: np.ndarray, blocks: Blocks, out: np.ndarray) -> bool:
         """Whether a NaN comes from a product with zero, and not from an invalid point."""
         if not np.isnan(out.sum()) or not (bad := np.isnan(out).sum(axis=-1)).any():
@@ -158,7 +157,6 @@ class Kernel:
         one = Blocks(blocks.columns, blocks.bounds[at[-1] : at[-1] + 2])
         return not np.isnan(self._run_numpy(slots[at][None, None], one)).any()
 
-    @np.errstate(all="ignore")
     def _run_numpy(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         bounds, chunk = blocks.bounds, max(2048, _CHUNK_ELEMENTS // self.program.length)
         out = np.empty((len(slots), blocks.count, len(self.program.outputs)))

@@ -99,7 +99,8 @@ class Table:
                 unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
                 remedy = remedy or "It must be a number, or empty if missing."
                 self.refuse(name, unread, "holds {value}", remedy)
-            values = column.to_numpy(float, na_value=np.nan)
+            plain = isinstance(column.dtype, np.dtype)
+            values = column.to_numpy(float) if plain else column.to_numpy(float, na_value=np.nan)
             single = column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
             self._numbers[name] = _as_typed(values) if single else values
         return self._numbers[name]

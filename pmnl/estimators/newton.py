@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pmnl.backend.blocks import blas
 
@@ -55,6 +56,9 @@ def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, 
 
     Directions with no curvature to within rounding count as having that much.
     """
+    factor, solution, failed = lapack.dposv(hessian, gradient)
+    if not failed and min((factor.diagonal() ** 2 / hessian.diagonal()).tolist()) > 1e-8:
+        return -solution, float(gradient @ solution), True
     values, vectors = equilibrated(hessian)
     slopes = gradient @ vectors
     lengths = slopes / np.maximum(np.abs(values), 1e-15)

@@ -1,4 +1,4 @@
-"""A term of the likelihood that is a recursion or solves differential equations, as a PyTensor op."""
+"""A term of the likelihood that is a recursion or solves an ODE, as a PyTensor op."""
 
 from functools import cached_property
 from typing import Any
