@@ -15,7 +15,7 @@ NAMES = [*logistic.START, "sigma"]
 _LEVEL, _ACCURACY = 0.95, 1e-4
 
 
-def _by_lmfit() -> Any:
+def _by_lmfit(minimiser: Any, result: Any) -> Any:
     """lmfit's default is an F test, so it is given the likelihood ratio. It has no sigma, whose
     profile is a closed form."""
     import lmfit
@@ -26,14 +26,14 @@ def _by_lmfit() -> Any:
     def excess(ratio: float) -> float:
         return count * (2 * np.log(ratio) + ratio**-2 - 1) - special.chdtri(1, 1 - _LEVEL)
 
-    count, (minimiser, result) = len(FRAME), logistic.in_lmfit(FRAME)
+    count = len(FRAME)
     found = lmfit.conf_interval(minimiser, result, sigmas=[_LEVEL], prob_func=probability)
     sigma = np.sqrt(result.chisqr / count)
     ends = [sigma * optimize.brentq(excess, 1, far) for far in (0.1, 10)]
     return [*([found[name][0][1], found[name][-1][1]] for name in logistic.START), ends]
 
 
-def _by_iminuit() -> Any:
+def _in_iminuit() -> Any:
     from iminuit import Minuit
 
     def cost(a: float, k: float, t0: float, sigma: float) -> float:
@@ -43,24 +43,43 @@ def _by_iminuit() -> Any:
     age, seen = FRAME["age"].to_numpy(float), FRAME["circumference"].to_numpy(float)
     minuit = Minuit(cost, **logistic.START, sigma=logistic.SIGMA)
     minuit.errordef, minuit.limits["sigma"] = Minuit.LIKELIHOOD, (0, None)
-    minuit.migrad().minos(cl=_LEVEL)
+    return minuit.migrad()
+
+
+def _by_iminuit(minuit: Any) -> Any:
+    minuit.minos(cl=_LEVEL)
     errors = np.array([[minuit.merrors[name].lower, minuit.merrors[name].upper] for name in NAMES])
     return np.array(minuit.values)[:, None] + errors
 
 
-@job
-def orange() -> Iterator[Row]:
-    def by_pmnl() -> Any:
-        return logistic.fit(model, FRAME, nl.MLE()).conf_int(NAMES, _LEVEL)[["lower", "upper"]]
-
-    def error(ends: Any) -> float:
-        return np.abs(np.asarray(ends) / exact - 1).max()
-
-    model = logistic.declare()
+def _rows(title: str, timings: list[Any]) -> Iterator[Row]:
     exact = [CASE["fits"]["tight_ml"]["profile_95"][name] for name in NAMES]
-    ours, *peers = refit(by_pmnl, _by_lmfit, _by_iminuit)
+    ours, *peers = timings
+    own = np.abs(ours.answer[["lower", "upper"]].to_numpy() / exact - 1).max()
     for peer, theirs in zip(("lmfit `conf_interval`", "iminuit `minos`"), peers, strict=True):
-        own, other = error(ours.answer), error(theirs.answer)
+        other = np.abs(np.asarray(theirs.answer) / exact - 1).max()
         evidence = f"largest relative error {own:.1e} against {other:.1e}"
-        title = "Orange MLE and four profile intervals, refit"
         yield Row(title, peer, ours, theirs, 2, own <= _ACCURACY, evidence)
+
+
+@job
+def alone() -> Iterator[Row]:
+    fit = logistic.fit(logistic.declare(), FRAME, nl.MLE())
+    in_lmfit, minuit = logistic.in_lmfit(FRAME), _in_iminuit()
+    timings = refit(
+        lambda: fit.conf_int(NAMES, _LEVEL),
+        lambda: _by_lmfit(*in_lmfit),
+        lambda: _by_iminuit(minuit),
+    )
+    yield from _rows("Orange's four profile intervals", timings)
+
+
+@job
+def with_fit() -> Iterator[Row]:
+    model = logistic.declare()
+    timings = refit(
+        lambda: logistic.fit(model, FRAME, nl.MLE()).conf_int(NAMES, _LEVEL),
+        lambda: _by_lmfit(*logistic.in_lmfit(FRAME)),
+        lambda: _by_iminuit(_in_iminuit()),
+    )
+    yield from _rows("The same with the fit, refit", timings)
