@@ -55,3 +55,4 @@ from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
 from .studies.prior_bounds import prior_bound_study as prior_bound_study
 from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
+from .estimators.quadrature import GridQuadrature as GridQuadrature

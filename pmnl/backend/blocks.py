@@ -7,15 +7,24 @@ unknowns left over, that is a batch of small problems; with nested blocks, two b
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 MOST_COUPLED = 10_000  # unknowns in one dense component
 _VECTORISED = 24  # the largest order at which a loop over columns beats LAPACK on a batch
+_THREADED_FROM = 1500  # the order of a dense factorisation
 _NUMBERS_AT_ONCE = 2**23
+
+
+@cache
+def blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @np.errstate(all="ignore")
@@ -26,8 +35,6 @@ def inverse_roots(matrices: np.ndarray) -> np.ndarray:
     """
     size, inverse = len(matrices), np.zeros_like(matrices)
     if size > _VECTORISED:
-        from scipy.linalg import lapack
-
         for b in range(matrices.shape[2]):
             factor, failed = lapack.dpotrf(matrices[..., b], lower=True)
             inverse[..., b] = np.nan if failed else lapack.dtrtri(factor, lower=True)[0]
@@ -81,6 +88,12 @@ class Pattern:
         # The leftover unknowns of each component, a row each, in batches of equal size.
         self.batches = [order[sizes[order] == n].reshape(-1, n) for n in np.unique(sizes)]
 
+    def threads(self) -> AbstractContextManager:
+        """Keep BLAS to one thread unless a component is large. Its idle threads spin, and slow the
+        kernels that run between its calls."""
+        large = self.batches and self.batches[-1].shape[1] >= _THREADED_FROM
+        return nullcontext() if large or self.size < 50 else blas().limit(limits=1)
+
     def matrix(self, entries: np.ndarray, chosen: Any) -> sparse.csr_array:
         at = (self.rows[chosen], self.columns[chosen])
         return sparse.csr_array((entries[chosen], at), (self.size, self.size))
@@ -98,7 +111,7 @@ class Pattern:
 
 
 class Factor:
-    """A factorised matrix. `log_determinants`, by unit, are NaN where it is not positive definite."""
+    """A factorised matrix. A unit that is not positive definite has NaN in `log_determinants`."""
 
     @np.errstate(all="ignore")
     def __init__(self, pattern: Pattern, entries: np.ndarray):
@@ -140,7 +153,7 @@ class Factor:
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         first, blocks, rest = self._split(right)
-        solved = (self._small[..., None] * blocks).sum(axis=1).reshape(first.shape)
+        solved = np.einsum("ijb,jbs->ibs", self._small, blocks).reshape(first.shape)
         rest = rest - self._eliminated.T @ first if self._roots else rest
         return self._back(solved, rest, whole=True).reshape(right.shape)
 

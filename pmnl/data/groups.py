@@ -16,7 +16,7 @@ def _keys(table: Table, columns: tuple[Hashable, ...]) -> tuple[np.ndarray, pd.I
 
 
 class Grouping:
-    """`labels` in order of appearance, each row's position among them (or -1), and a row of each."""
+    """`labels` in order of appearance, and as `codes` each row's position among them, or -1."""
 
     def __init__(self, table: Table, columns: tuple[Hashable, ...]):
         self.columns, self.name = columns, ":".join(map(str, columns))

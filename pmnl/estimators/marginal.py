@@ -9,8 +9,9 @@ from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.estimators.optimiser import MAX_ITERATIONS, minimise, new_search, typical_sizes
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian, Quadrature
-from pmnl.likelihood.marginal import Marginal
+from pmnl.likelihood.differences import Secant
+from pmnl.likelihood.integrals import Rule
+from pmnl.likelihood.marginal import Evaluation, Marginal
 from pmnl.likelihood.objective import Objective
 
 _UNITS_FOR_ROUGH = 8  # for each coordinate
@@ -18,12 +19,16 @@ _ROUGH_STEPS = 40
 
 
 def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
-    """With many units, get near the optimum on steps that need no differences."""
-    joint = objective.joint
-    if joint.pattern.units < _UNITS_FOR_ROUGH * len(start) or not all(p.width for p in joint.parts):
+    """With many units or rows, get near the optimum on steps that need no differences."""
+    joint, search = objective.joint, new_search(objective, typical_sizes(objective, start), steps)
+    if not len(start):
         return None, 0
-    search = new_search(objective, typical_sizes(objective, start), steps)
-    search.function = objective.rough
+    if joint.pattern.units >= _UNITS_FOR_ROUGH * len(start) and all(p.width for p in joint.parts):
+        search.function = objective.rough
+    elif objective.is_large:
+        search.function = Secant(objective)
+    else:
+        return None, 0
     state = search.at(start)
     if not state.finite:
         return None, 0
@@ -32,15 +37,27 @@ def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.nd
     return state.point, steps - search.steps_left
 
 
+def _agrees(objective: Marginal, cold: Evaluation) -> bool:
+    gap = abs(cold.value + objective.log_likelihood(cold.point))
+    return gap < 1e-6 + 1e-11 * abs(cold.value)
+
+
 def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
     """Minimise, and make sure that the value is the one that a cold evaluation gives."""
     hint, used = _approach(objective, start, min(_ROUGH_STEPS, max_iterations // 2))
+    if hint is not None and objective.is_large:
+        # Among many levels a few have two modes. Changing to the cold ones now saves starting over.
+        cold = objective.evaluate(hint, None)
+        if np.isfinite(cold.value) and not _agrees(objective, cold):
+            objective.restart(cold)
+            closer, more = _approach(objective, hint, min(_ROUGH_STEPS, max_iterations // 4))
+            hint, used = closer, used + more
     found = minimise(objective, start, max_iterations - used, hint)
     cold = objective.evaluate(found.point, None)
-    if not abs(cold.value + objective.log_likelihood(found.point)) < 1e-6 + 1e-11 * abs(cold.value):
+    if not _agrees(objective, cold):
         # Some effects have two modes. Only a search from zero each time is a function of the point.
         used += found.iterations
-        objective.restart(cold=True)
+        objective.restart(None)
         hint = found.point if np.isfinite(cold.value) else None
         found = minimise(objective, start, max(1, max_iterations - used), hint)
         cold = objective.evaluate(found.point, None)
@@ -63,7 +80,7 @@ class MarginalMethod(Method):
         check_count("max_iterations", self.max_iterations)
 
     @abstractmethod
-    def integral(self, dm: DataModel) -> Gaussian | Quadrature:
+    def integral(self, dm: DataModel) -> Rule:
         """The way to integrate; raises if it cannot serve the model."""
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:

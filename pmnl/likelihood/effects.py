@@ -164,6 +164,6 @@ def _by_level(dm: Any, grouping: Grouping, expressions: tuple[Expr, ...]) -> Col
         values, codes = dm.table.feature(dm.features[k], rows), grouping.codes[rows]
         data[k] = np.empty(grouping.count)
         data[k][codes[::-1]] = values[::-1]
-        remedy = f"A random effect's distribution uses it, so it must be constant within {grouping.name}."
+        remedy = f"A random effect depends on it, so it must be constant within {grouping.name}."
         dm.table.refuse(column, rows[data[k][codes] != values], "changes to {value}", remedy)
     return data

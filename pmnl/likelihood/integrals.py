@@ -16,11 +16,12 @@ from pmnl.likelihood.modes import Joint, Modes
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _NUMBERS_AT_ONCE = 2**21
+_REACH = 6.0  # prior SDs
 
 
 class Integral(NamedTuple):
     """`weights` is the derivative by each entry of the curvature. `slopes` is, for each part, the
-    derivative by its slots with the curvature held; None if it is just that of the joint density."""
+    derivative by its slots with the curvature held; None if that is the joint density's own."""
 
     values: np.ndarray
     weights: np.ndarray
@@ -49,11 +50,55 @@ class Gaussian:
 
 
 @lru_cache(maxsize=8)
-def _grid(nodes: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _hermite_grid(nodes: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Points, and the logs of their weights divided by the normal kernel."""
     line, weights = np.polynomial.hermite_e.hermegauss(nodes)
     index = np.array(list(product(range(nodes), repeat=width)))
     return line[index], (np.log(weights / weights.sum()) + line**2 / 2)[index].sum(axis=1)
+
+
+def _sum_nodes(
+    joint: Joint,
+    shared: list[np.ndarray],
+    modes: Modes,
+    centre: np.ndarray,
+    root: np.ndarray,
+    points: np.ndarray,
+    log_weights: np.ndarray,
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Sum each unit's density at ``centre + root' z``, over the `points` z.
+
+    Gives the log of the sum relative to the density at the mode; and the means under it of each
+    part's slopes, and of the effects' slopes times z.
+    """
+    width, _, count = root.shape
+    mass, moment = np.zeros(count + 1), np.zeros((width, width, count))
+    slopes = [
+        np.zeros_like(p.slots(s, modes.effects)) for p, s in zip(joint.parts, shared, strict=True)
+    ]
+    step = max(1, _NUMBERS_AT_ONCE // sum(slope.size for slope in slopes))
+    for span in (slice(k, k + step) for k in range(0, len(points), step)):
+        offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
+        results = [
+            part.values(part.slots(values, centre + offsets), 1)
+            for part, values in zip(joint.parts, shared, strict=True)
+        ]
+        joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
+        # A node where the density is undefined has no weight.
+        shares = np.nan_to_num(np.exp(modes.values[:, None] - joints + log_weights[span]))
+        mass += shares.sum(axis=1)
+        for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)):
+            share = shares[joint.owners[k]].T[..., None]
+            weighted = np.where(share > 0, share * result[..., 1:], 0.0)
+            slopes[k] += weighted.sum(axis=0)
+            own = weighted[..., weighted.shape[2] - part.width :].reshape(len(weighted), -1)
+            moment += (
+                (joint.to_effects[k] @ (own.T @ points[span]))
+                .reshape(width, count, width)
+                .transpose(0, 2, 1)
+            )
+    slopes = [s / mass[owner, None] for s, owner in zip(slopes, joint.owners, strict=True)]
+    return np.append(np.log(mass[:-1]), 0), slopes, moment / mass[:-1]
 
 
 @dataclass(frozen=True)
@@ -70,38 +115,40 @@ class Quadrature:
 
     def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
         factor = joint.curved(modes)
-        root, (width, _, count) = factor.root, factor.root.shape
-        points, log_weights = _grid(self.nodes, width)
-        mass, moment = np.zeros(count + 1), np.zeros((width, width, count))
-        slopes = [
-            np.zeros_like(p.slots(s, modes.effects))
-            for p, s in zip(joint.parts, shared, strict=True)
-        ]
-        step = max(1, _NUMBERS_AT_ONCE // sum(slope.size for slope in slopes))
-        for span in (slice(k, k + step) for k in range(0, len(points), step)):
-            offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
-            results = [
-                part.values(part.slots(values, modes.effects + offsets), 1)
-                for part, values in zip(joint.parts, shared, strict=True)
-            ]
-            joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
-            # A node where the density is undefined has no weight.
-            shares = np.nan_to_num(np.exp(modes.values[:, None] - joints + log_weights[span]))
-            mass += shares.sum(axis=1)
-            for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)):
-                share = shares[joint.owners[k]].T[..., None]
-                weighted = np.where(share > 0, share * result[..., 1:], 0.0)
-                slopes[k] += weighted.sum(axis=0)
-                own = weighted[..., weighted.shape[2] - part.width :].reshape(len(weighted), -1)
-                moment += (
-                    (joint.to_effects[k] @ (own.T @ points[span]))
-                    .reshape(width, count, width)
-                    .transpose(0, 2, 1)
-                )
+        root, width = factor.root, len(factor.root)
+        grid = _hermite_grid(self.nodes, width)
+        mass, slopes, moment = _sum_nodes(joint, shared, modes, modes.effects, root, *grid)
         # The derivative of a Cholesky factor keeps one triangle, and half of the diagonal.
-        pull = np.einsum("kib,ijb->kjb", root, moment / mass[:-1]) - np.eye(width)[..., None]
+        pull = np.einsum("kib,ijb->kjb", root, moment) - np.eye(width)[..., None]
         pull *= (np.triu(np.ones((width, width))) - np.eye(width) / 2)[..., None]
         weights = -np.einsum("kib,klb,ljb->ijb", root, (pull + pull.swapaxes(0, 1)) / 2, root)
-        values = modes.values + gaussian_volume(joint, factor) - np.append(np.log(mass[:-1]), 0)
-        slopes = [s / mass[owner, None] for s, owner in zip(slopes, joint.owners, strict=True)]
+        values = modes.values + gaussian_volume(joint, factor) - mass
         return Integral(values, weights.ravel(), slopes)
+
+
+@dataclass(frozen=True)
+class EvenGrid:
+    """The trapezoid rule over a standard normal's range. Its nodes do not follow the modes."""
+
+    nodes: int
+    expected: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.nodes}-node grid"
+
+    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+        width, (line, gap) = (
+            joint.pattern.width,
+            np.linspace(-_REACH, _REACH, self.nodes, retstep=True),
+        )
+        points = np.array(list(product(line, repeat=width)))
+        grid = points, np.full(len(points), width * np.log(gap))
+        root = np.repeat(np.eye(width)[..., None], joint.pattern.count, axis=2)
+        mass, slopes, _ = _sum_nodes(joint, shared, modes, 0 * modes.effects, root, *grid)
+        for part, slope in zip(joint.parts, slopes, strict=True):
+            slope[:, slope.shape[1] - part.width :] = 0.0
+        return Integral(modes.values - mass, np.zeros(len(modes.hessian)), slopes)
+
+
+Rule = Gaussian | Quadrature | EvenGrid

@@ -23,6 +23,21 @@ from pmnl.likelihood.objective import in_coordinates
 
 # A level is sampled centred if the data leave it less than this share of its prior variance.
 _INFORMED = 0.4
+_PLAUSIBLE = 3.0  # posterior SDs
+
+
+def _largest_variances(marginal: Marginal, mode: Evaluation) -> np.ndarray:
+    """The conditional variance of each entry of U, at its largest over plausible parameters. A
+    level that is informed only at the mode would lie in a funnel when centred."""
+    diagonal, covariance = marginal.joint.pattern.diagonal, np.linalg.inv(marginal(mode.point)[2])
+    steps = _PLAUSIBLE * covariance / np.sqrt(np.abs(covariance.diagonal()))[:, None]
+    largest = np.empty(len(diagonal))
+    entries = mode.modes.factor.inverse()[diagonal]
+    for step in (*steps, *-steps):
+        factor = marginal.evaluate(mode.point + step, mode).modes.factor
+        entries = np.fmax(entries, factor.inverse()[diagonal])
+    largest[marginal.joint.pattern.rows[diagonal]] = entries
+    return largest
 
 
 class JointPosterior:
@@ -36,16 +51,14 @@ class JointPosterior:
     def __init__(self, marginal: Marginal, near: Evaluation, adapt: bool):
         effects, coordinates = marginal.dm.effects, marginal.coordinates
         assert effects is not None
-        graph, first, pattern = effects.graph, coordinates.size, marginal.joint.pattern
+        graph, first = effects.graph, coordinates.size
         self.size = first + effects.size
         own = np.array(variables(PARAMETER, effects.size, first))
         # Each list goes one way between U and the sampled coordinates.
         standard, sampled = own.copy(), own.copy()
         jacobian: list[Expr] = []
-        variance = np.empty(effects.size)
-        if adapt:
-            variance[pattern.rows[pattern.diagonal]] = near.modes.factor.inverse()[pattern.diagonal]
-        for group in effects.groups if adapt else ():
+        variance = _largest_variances(marginal, near) if adapt else np.ones(effects.size)
+        for group in effects.groups:
             for effect in (effect for effect in group.effects if effect.affine is not None):
                 index = group.index[[group.positions.index(k) for k in effect.positions]]
                 affine = in_coordinates(graph.effect_expressions(effect, "affine"), coordinates)

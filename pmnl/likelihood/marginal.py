@@ -12,14 +12,12 @@ from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian, Quadrature
+from pmnl.likelihood.differences import DifferencedHessian
+from pmnl.likelihood.integrals import Rule
 from pmnl.likelihood.modes import Joint, Modes
 from pmnl.likelihood.objective import Objective, in_coordinates
 
-_COMPILED_FROM = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
-_STEP = 3e-4  # conditional standard errors, for the Hessian by differences of the exact gradient
-_SAME = 1e-4  # the squared distance in standard errors over which a firm Hessian is kept
-_NEAR = 1e-2  # the squared Newton decrement within which those differences are central
+_LARGE = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Marginal(Objective):
     def __init__(
         self,
         dm: DataModel,
-        integral: Gaussian | Quadrature,
+        integral: Rule,
         priors: bool,
         constants: Mapping[str, Any] | None = None,
         sampling: bool = False,
@@ -70,28 +68,28 @@ class Marginal(Objective):
         self.troubled: np.ndarray | None = None  # the units that failed since the anchor was set
         self.frozen = self.cold = False
         self._best = np.inf
-        self._steps: Any = None
-        self._sizes: Any = None
-        self._settled: tuple[np.ndarray, np.ndarray] | None = None
-        if dm.nobs >= _COMPILED_FROM:
+        self.is_large = dm.nobs >= _LARGE
+        self._hessian = DifferencedHessian(self.box, self.coordinates.has_units, self.is_large)
+        if self.is_large:
             for part in self.joint.parts[: len(dm.terms)]:
                 part.compile()
 
     def __reduce__(self) -> tuple:
-        state = {
-            name: vars(self)[name]
-            for name in ("anchor", "frozen", "cold", "_steps", "_sizes", "_settled")
-        }
+        state = {name: vars(self)[name] for name in ("anchor", "frozen", "cold", "_hessian")}
         return Marginal, (self.dm, self.integral, self.priors, self.constants, self.sampling), state
 
     def shared(self, point: np.ndarray) -> list[np.ndarray]:
         values = program(self._shared).at(point)
         return [values[span] for span in self._spans]
 
-    @np.errstate(all="ignore")
     def evaluate(self, point: np.ndarray, near: Evaluation | None) -> Evaluation:
+        """Search for the modes from those of a `near` evaluation, or else from zero."""
+        with np.errstate(all="ignore"), self.joint.pattern.threads():
+            return self._evaluate(point, None if near is None else near.guess(point))
+
+    def _evaluate(self, point: np.ndarray, guess: np.ndarray | None) -> Evaluation:
         joint, size, shared = self.joint, len(point), self.shared(point)
-        modes = joint.search(shared, near and near.guess(point))
+        modes = joint.search(shared, guess)
         scores, cross = np.zeros((joint.pattern.units + 1, size)), np.zeros((len(modes.step), size))
         integral = None if modes.failed.any() else self.integral(joint, shared, modes)
         if integral is None or not np.isfinite(integral.values).all():
@@ -128,56 +126,10 @@ class Marginal(Objective):
     def evaluation(self, point: np.ndarray) -> Evaluation:
         return self._at(point)[0]
 
-    def restart(self, cold: bool) -> None:
-        self.anchor, self._best, self._settled, self.cold = None, np.inf, None, cold
-
-    def _column(self, centre: Evaluation, i: int, step: float) -> np.ndarray:
-        point = centre.point.copy()
-        point[i] += step
-        low, high = self.box
-        if not low[i] <= point[i] <= high[i]:
-            return np.full(len(point), np.nan)
-        change = self.evaluate(point, centre).scores.sum(axis=0) - centre.scores.sum(axis=0)
-        return change / (point[i] - centre.point[i])
-
-    def _hessian(self, centre: Evaluation, gradient: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        point, has_units = centre.point, self.coordinates.has_units
-        if self._settled is not None:
-            step, known = point - self._settled[0], self._settled[1]
-            if step @ (known + prior) @ step < _SAME:
-                return known
-        if self._sizes is None:
-            self._sizes = np.where(has_units & (point != 0), np.abs(point), 1.0)
-            self._steps = 1e-5 * self._sizes
-            self._sizes[has_units & (point == 0)] = 1e3
-        steps, rows = self._steps.copy(), np.empty((len(point), len(point)))
-        longest = np.where(has_units, 1e-3 * np.maximum(np.abs(point), self._sizes), 1e-4)
-        taken = []
-        for i in range(len(point)):
-            for _ in range(4):
-                rows[i] = self._column(centre, i, used := steps[i])
-                if np.isnan(rows[i]).any():
-                    rows[i] = self._column(centre, i, used := -used)
-                ideal = np.fmin(_STEP / np.sqrt(np.abs(rows[i, i])), longest[i])
-                steps[i] = max(ideal, 1e-11 * abs(point[i]))
-                if 1 / 30 < abs(used) / steps[i] < 30 or np.isnan(rows[i]).any():
-                    break
-            taken.append(used)
-        if not self.frozen:
-            self._steps = steps
-        scale = np.sqrt(np.abs((rows + prior).diagonal())) + 1e-300
-        inside = (point > self.box[0]) & (point < self.box[1])
-        if ((gradient / scale)[inside] ** 2).sum() < _NEAR:
-            back = np.array([self._column(centre, i, -used) for i, used in enumerate(taken)])
-            rows = np.where(np.isnan(back), rows, (rows + back) / 2)
-            whole = (rows + rows.T) / 2 + prior
-            firm = (
-                np.isfinite(whole).all()
-                and np.linalg.eigvalsh(whole / scale / scale[:, None])[0] > 1e-3
-            )
-            if firm and not self.frozen and (_STEP / scale < 10 * longest).all():
-                self._settled = (point, (rows + rows.T) / 2)
-        return (rows + rows.T) / 2
+    def restart(self, anchor: Evaluation | None) -> None:
+        """Forget the modes found so far. With no `anchor` to go on from, stay `cold`."""
+        self.anchor, self._best, self.cold = anchor, np.inf, anchor is None
+        self._hessian.settled = None
 
     @np.errstate(all="ignore")
     def __call__(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
@@ -186,7 +138,12 @@ class Marginal(Objective):
         found, prior = self._at(point)
         results = [found.value + prior[0], found.scores.sum(axis=0) + prior[1], prior[2]]
         if order == 2 and np.isfinite(results[0] + results[1].sum()) and len(point):
-            results[2] = prior[2] + self._hessian(found, results[1], prior[2])
+            centre = found.scores.sum(axis=0)
+
+            def change(to: np.ndarray) -> np.ndarray:
+                return self.evaluate(to, found).scores.sum(axis=0) - centre
+
+            results[2] = self._hessian(change, found.point, results[1], prior[2], not self.frozen)
         return results[: order + 1]
 
     def rough(self, point: np.ndarray) -> list[np.ndarray]:
@@ -197,7 +154,7 @@ class Marginal(Objective):
         return [
             found.value + prior[0],
             found.scores.sum(axis=0) + prior[1],
-            centred.T @ centred + prior[2],
+            np.einsum("ui,uj->ij", centred, centred) + prior[2],
         ]
 
     def log_likelihood(self, point: np.ndarray) -> float:

@@ -12,6 +12,8 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.parts import parts
 
 _TOLERANCE = 3e-8  # on a Newton step, in standardised effects
+# On a unit's squared Newton decrement: the aim, and what rounding may leave.
+_SETTLED, _ROUNDING = 1e-10, 1e-6
 _MOST_STEPS = 200
 
 
@@ -108,11 +110,8 @@ class Joint:
 
     def _damped(self, hessian: np.ndarray) -> tuple[Factor, np.ndarray]:
         """Factorise, adding to the diagonal of any unit that is not convex; say which were not."""
-        pattern, shift, factor = (
-            self.pattern,
-            np.zeros(self.pattern.units),
-            Factor(self.pattern, hessian),
-        )
+        pattern = self.pattern
+        shift, factor = np.zeros(pattern.units), Factor(pattern, hessian)
         for _ in range(60):
             if not (bad := np.isnan(factor.log_determinants)).any():
                 break
@@ -131,21 +130,19 @@ class Joint:
         if not (usable := self._is_finite(local)).all():
             if guess is not None:
                 return self.search(shared, None)
-            return Modes(
-                effects,
-                local.values,
-                local.hessian,
-                local.curvature,
-                Factor(pattern, local.hessian),
-                effects,
-                ~usable,
-            )
-        reach = np.full(pattern.units, 1.5)
+            factor = Factor(pattern, local.hessian)
+            return Modes(effects, local.values, *local[2:], factor, effects, ~usable)
+        reach, before = np.full(pattern.units, 1.5), np.full(pattern.units, np.inf)
+        stalled = np.zeros(pattern.units, bool)
         for _ in range(_MOST_STEPS):
             factor, concave = self._damped(local.hessian)
             step = -factor.solve(local.gradient)
-            length = pattern.largest(step)
-            moving = concave | ~(length < _TOLERANCE)
+            # A short step is not enough: under a vast variance it can still matter to the data.
+            length, decrement = pattern.largest(step), -pattern.by_unit(step * local.gradient)
+            close = ~concave & (length < 1e-2) & (decrement < 1e-3)
+            stalled = close & (decrement < _ROUNDING) & (stalled | (decrement > before / 2))
+            settled = close & (length < _TOLERANCE) & (decrement < _SETTLED)
+            moving, before = ~(settled | stalled), decrement
             if not moving.any() or reach[moving].max() < 1e-12:
                 break
             if concave.any():  # on a saddle the slope shows no way off, so choose one
@@ -154,7 +151,7 @@ class Joint:
             trial = effects + step * np.minimum(1, reach / np.maximum(length, 1e-300))[unit]
             new, length = self._evaluate(shared, trial), np.minimum(length, reach)
             # Near the mode, rounding hides the gain.
-            better = (new.values[:-1] <= local.values[:-1]) | ((length < 1e-4) & ~concave)
+            better = (new.values[:-1] <= local.values[:-1]) | close
             better &= self._is_finite(new)
             reach = np.where(better, np.maximum(reach, 2.5 * length), length / 3)
             effects, local = np.where(better[unit], trial, effects), self._merge(better, new, local)

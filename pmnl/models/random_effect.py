@@ -116,7 +116,8 @@ class Effect:
     positions: range
 
     def __init__(self, name: str, columns: tuple, distribution: Any):
-        self.name, self.columns, self.affine = name, columns, None
+        self.name, self.columns = name, columns
+        self.affine: tuple[TensorVariable, TensorVariable] | None = None
         self.is_flow = isinstance(distribution, NormalizingPlanarFlow)
         if self.is_flow:
             self.family, self.is_normal = "NormalizingPlanarFlow", True
