@@ -1,12 +1,18 @@
-"""The mixed-effects reference cases, from their own start values or plain ones."""
+"""The mixed-effects reference cases, from their own start values or plain ones, and small linear
+models with a closed form."""
+
+from inspect import Parameter, Signature
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from cases import load
+from scipy import linalg
 
 import pmnl as nl
 
 exp = pm.math.exp
+METHODS = (nl.Laplace(), nl.FOCEI(), nl.GHQuadrature())
 
 
 def sd(value=1.0):
@@ -15,7 +21,12 @@ def sd(value=1.0):
 
 def normal(scale, column):
     """A normal effect whose SD is the parameter named `scale`."""
-    return nl.RandomEffect(eval(f"lambda {scale}: pm.Normal.dist(0, {scale})"), column=column)
+
+    def distribution(**given):
+        return pm.Normal.dist(0, given[scale])
+
+    distribution.__signature__ = Signature([Parameter(scale, Parameter.KEYWORD_ONLY)])
+    return nl.RandomEffect(distribution, column=column)
 
 
 def declare(start, *covariates):
@@ -118,3 +129,41 @@ def mixed(name, **options):
     """A case's DataModel, and the other programs' fits."""
     frame, case = load(name)
     return nl.DataModel(globals()[name](case.get("start"), **options), frame), case["fits"]
+
+
+def grouped(individuals=12, seed=0):
+    """Six rows each, in two visits, scored by five raters. Each of these has an effect."""
+    generator, row = np.random.default_rng(seed), np.arange(6 * individuals)
+    frame = pd.DataFrame({"id": row // 6, "visit": row % 2, "rater": row % 5, "x": row % 6 / 5})
+    shifts = generator.normal(size=(3, len(row)))
+    mean = 1 + 2 * frame["x"] + shifts[0, frame["id"]] + 0.6 * shifts[1, frame["rater"]]
+    mean += 0.6 * shifts[2, 2 * frame["id"] + frame["visit"]]
+    return frame.assign(y=generator.normal(mean, 0.4))
+
+
+def _line(x, a, b, sigma, u, v=0, **_):
+    return {"y": pm.Normal.dist(a + b * x + u + v, sigma)}
+
+
+def one_way(formulas=None, column="id"):
+    def line(x, a, b, sigma, u, omega):
+        return _line(x, a, b, sigma, u)
+
+    start = declare({"a": 1.0, "b": 1.0, "sigma": 1.0}, "x")
+    return nl.Model(formulas or line, **start, omega=sd(), u=normal("omega", column))
+
+
+def two_way(first, second, formulas=_line):
+    start = declare({"a": 1.0, "b": 1.0, "sigma": 1.0}, "x") | {"omega": sd(), "tau": sd(0.5)}
+    return nl.Model(formulas, **start, u=normal("omega", first), v=normal("tau", second))
+
+
+def exact_loglik(frame, a, b, sigma, *effects):
+    """The normal log-density of y about a + bx. An effect is its columns, and its SD by row."""
+    covariance = sigma**2 * np.eye(len(frame))
+    for columns, scale in effects:
+        codes = frame.groupby(columns).ngroup().to_numpy()
+        covariance += (codes == codes[:, None]) * np.outer(scale, scale)
+    root = linalg.cholesky(covariance, lower=True)
+    z = linalg.solve_triangular(root, frame["y"] - a - b * frame["x"], lower=True)
+    return -z @ z / 2 - np.log(root.diagonal() * np.sqrt(2 * np.pi)).sum()
