@@ -94,6 +94,32 @@ def test_censored_points_are_marked():
     assert "at or below" in legend(nl.plot_observation_distributions(fit, rows=1))
 
 
+def test_points_at_the_limits_of_a_censored_distribution_are_marked():
+    model = nl.Model(
+        lambda t, b: {"y": pm.Censored.dist(pm.Normal.dist(b * t, 1.0), 2.0, 10.0)},
+        t=nl.Covariate(),
+        b=nl.RealNumber(1.0),
+    )
+    (ax,) = nl.plot_fits(mle(model, LINE.assign(y=LINE["y"].clip(2, 10)))).axes
+    found = [list(points(ax, kind)[0]) for kind in ("observed", "at or below", "at or above")]
+    assert found == [[2, 3, 4], [1], [6]]
+
+
+def test_text_labels_name_the_bars():
+    def formulas(E):
+        P, emissions = np.full((2, 2), 0.5), pm.Categorical.dist(E)
+        return {"y": nl.DiscreteTimeDiscreteStatesHMM(P, emissions, [1, 0], states=["well", "ill"])}
+
+    errors = [[0.8, 0.2], [0.3, 0.7]]
+    model = nl.Model(formulas, E=nl.DiscreteTransitionMatrix(errors))
+    dm = nl.DataModel(model, pd.DataFrame({"y": ["ill", "well", "ill"]}))
+    fit = nl.fit_model(dm, nl.MLE(), constants={"E": errors})
+    (ax,) = nl.plot_observation_distributions(fit, rows=0).axes
+    assert [text.get_text() for text in ax.get_xticklabels()] == ["well", "ill"]
+    assert [bar.get_height() for bar in ax.patches] == pytest.approx(errors[0])
+    assert points(ax, "observed")[0, 0] == 1
+
+
 def test_long_and_wide_formats_draw_the_same():
     @nl.model
     def pair(t=nl.Covariate(), b=nl.RealNumber(1.0), c=nl.RealNumber(1.0)):

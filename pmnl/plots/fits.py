@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pmnl.errors import check_choice, check_fraction
 from pmnl.fit.compare import Fits, labelled
+from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
 from pmnl.plots.series import Series, choose_individuals, choose_outcomes, individual_title
 
@@ -36,6 +37,13 @@ def _draw_prediction(
         ends = band["lower"].to_numpy(), band["upper"].to_numpy()
         ax.fill_between(at, *ends, color=colour, alpha=0.15, linewidth=0, gid="band")
     return ax.plot(at, band["estimate"].to_numpy(), gid="curve", **style)[0]
+
+
+def _draw_population(ax: Axes, fit: Fit, series: Series, rows: np.ndarray, colour: str) -> Any:
+    frame, at, joined = series.design(rows, "population")
+    curve = fit.predict(frame, outcome=series.name, level="population")["estimate"].to_numpy()
+    style: dict[str, Any] = {"linestyle": ":"} if joined else {"linestyle": "none", "marker": "x"}
+    return ax.plot(at, curve, color=colour, linewidth=1.3, ms=4, gid="population", **style)[0]
 
 
 def _share(axes: list[Axes], each: int, shared_x: bool, shared_y: bool) -> None:
@@ -63,8 +71,9 @@ def plot_fits(
     """Draw fitted means and their bands over the data, with a panel for each individual.
 
     A curve is smooth where nothing but `x` varies within an individual. Otherwise, and for Markov
-    outcomes, the fit is shown at the data's own rows. Values flagged as censored are hollow
-    triangles that point towards the truth. The figure is not pyplot's: save it with ``savefig``.
+    outcomes, the fit is shown at the data's own rows. With random effects, the curve and band are
+    the individual's, and the population's curve is dotted. Censored values are hollow triangles
+    that point towards the truth. The figure is not pyplot's: save it with ``savefig``.
 
     Parameters
     ----------
@@ -106,6 +115,9 @@ def plot_fits(
             frame, at, joined = series.design(rows)
             band = fit.predict(frame, interval or "curve", outcome=name, probability=probability)
             curves[title] = _draw_prediction(ax, at, band, joined, interval is not None, style)
+            if fit.dm.effects is not None:
+                population = "population" if len(fits) == 1 else f"{title}, population"
+                curves[population] = _draw_population(ax, fit, series, rows, style["color"])
             if k == 0 or not same_data:
                 colour = canvas.INK if same_data else style["color"]
                 marks = series.draw(ax, rows, colour) | marks

@@ -56,6 +56,8 @@ def _draw(ax: Axes, fits: dict[str, Fit], series: Series, row: int) -> dict[str,
         else:
             ax.fill_between(values, heights, color=style["color"], alpha=0.1, linewidth=0)
             (entries[title],) = ax.plot(values, heights, gid="density", **style)
+    if series.labels:
+        ax.set_xticks(range(len(series.labels)), series.labels, **canvas.PLAIN)
     value, censoring = series.values[row], series.censoring[row]
     dashes = ":" if censoring else "-"
     seen = ax.axvline(value, color=canvas.INK, linewidth=1.2, linestyle=dashes, gid="observed")

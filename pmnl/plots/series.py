@@ -68,13 +68,18 @@ class Series:
         self.x_label = "row" if self.x is None else self.x
         self.positions = np.arange(table.rows) if self.x is None else table.numbers(self.x)
         self.values, self.censoring = np.full(table.rows, np.nan), np.zeros(table.rows, int)
+        self.labels: list[str] = []  # if they are no numbers; `values` are then their positions
         rows = np.flatnonzero(~dm.layout.events(table))
         if what.outcome is not None:
             found = dm.observations[what.outcome.name]
             rows = found.planned
             if self.is_outcome:
-                self.values[found.rows] = as_labels(what.outcome, found.values[what.column])
-                self.censoring[found.rows] = found.censoring
+                self.censoring[found.rows] = dm.censoring(what.outcome.name)
+                self.values[found.rows] = found.values[what.column]
+                try:
+                    self.values[found.rows] = as_labels(what.outcome, found.values[what.column])
+                except InputError:
+                    self.labels = [str(level) for level in what.outcome.levels or ()]
         for column in self.covariates:
             rows = rows[~table.is_empty(column)[rows]]
         rows = rows[np.isfinite(self.positions[rows])]
@@ -87,17 +92,23 @@ class Series:
             return self.rows[:0]
         return self.rows[codes[self.rows] == labels.index(individual)]
 
-    def is_smooth(self, rows: np.ndarray) -> bool:
+    def is_smooth(self, rows: np.ndarray, level: str = "individual") -> bool:
         """Whether the prediction for `rows` is one function of `x`, known between them too."""
         if self.x is None or self.x in self._factors or self._in_sequence:
             return False
-        others = [column for column in self.covariates if column != self.x]
+        groups = self.dm.effects.groups if self.dm.effects and level == "individual" else []
+        keys = {column for group in groups for column in group.grouping.columns}
+        if self.x in keys:
+            return False
+        others = list({*self.covariates, *keys} - {self.x})
         return not (self.dm.table.frame.iloc[rows][others].nunique() > 1).any()
 
-    def design(self, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, bool]:
+    def design(
+        self, rows: np.ndarray, level: str = "individual"
+    ) -> tuple[pd.DataFrame, np.ndarray, bool]:
         """The frame to predict for `rows`, its positions, and whether a line may join them."""
         frame, at = self.dm.table.frame, self.positions[rows]
-        if not self.is_smooth(rows):
+        if not self.is_smooth(rows, level):
             ordered = self._in_sequence if self.x is None else self.x == self.dm.time_col
             if self._in_sequence and not ordered:  # a chain is read in the data's own order
                 rows = np.sort(rows)
