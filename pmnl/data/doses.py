@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from pmnl.data.table import Table
 from pmnl.errors import DataError, listing
@@ -18,9 +19,9 @@ _UNHONOURED = ("DUR", "TINF")
 class Doses:
     """Each array has an entry for each row of the table."""
 
-    is_dose: np.ndarray
-    is_reset: np.ndarray
-    is_steady: np.ndarray
+    dose: np.ndarray
+    reset: np.ndarray
+    steady: np.ndarray
     state: np.ndarray
     amount: np.ndarray
     rate: np.ndarray
@@ -91,11 +92,13 @@ def read_doses(
         raise DataError(f"ADDL asks for {repeats.sum():,.0f} doses; the limit is {MOST_DOSES:,}.")
     for column in (table.find(name) for name in _UNHONOURED):
         if column is not None:
-            given = np.flatnonzero(is_dose & (np.nan_to_num(table.numbers(column)) != 0))
-            table.refuse(
-                column, given[rate[given] == 0], "holds {value}", "Give RATE = AMT / duration."
-            )
+            duration = np.nan_to_num(table.numbers(column))
+            differs = is_dose & (duration != 0) & ~np.isclose(rate * duration, amount, 1e-3, 0)
+            remedy = "Give RATE = AMT / duration."
+            table.refuse(column, np.flatnonzero(differs), "holds {value}", remedy)
     state = np.zeros(table.rows, int)
     if "CMT" in columns:
+        cells = pd.to_numeric(table.column(columns["CMT"]).astype(object), errors="coerce")
+        refuse("CMT", cells.to_numpy(float) < 0, "Compartments cannot be switched off.")
         state = _compartments(table, columns["CMT"], np.flatnonzero(is_dose), names)
     return Doses(is_dose, evid >= 3, steady > 0, state, amount, rate, interval, repeats.astype(int))

@@ -78,6 +78,10 @@ class Layout:
     def events(self, table: Table) -> np.ndarray:
         return self.evid(table) != 0
 
+    def doses(self, table: Table) -> np.ndarray:
+        """Which rows give a dose or reset the states."""
+        return np.isin(self.evid(table), (1, 3, 4))
+
     def _planned(self, table: Table, names: list[str]) -> dict[str, np.ndarray]:
         rows = np.flatnonzero(~self.events(table))
         if self.outcome_col is None and self.value_col is None and self.outcomes is None:

@@ -11,34 +11,9 @@ from pmnl.data.layout import Layout
 from pmnl.data.table import Table
 from pmnl.dynamics import records
 from pmnl.dynamics.ode import Solve
+from pmnl.dynamics.timeline import carried, timeline
 from pmnl.errors import DataError, listing
 from pmnl.models.covariate import Feature
-
-
-def _occasions(who: np.ndarray, times: np.ndarray, resets: np.ndarray) -> np.ndarray:
-    """Number the runs of each individual's clock. It may start again at a reset, as in NONMEM,
-    if the individual's rows are otherwise in time order."""
-    order = np.argsort(who, kind="stable")
-    back = np.append(False, (np.diff(times[order]) < 0) & (np.diff(who[order]) == 0))
-    shuffled = np.isin(who[order], who[order][back & ~resets[order]])
-    runs = np.empty(len(who), int)
-    runs[order] = np.cumsum((back & ~shuffled) | np.append(True, np.diff(who[order]) != 0))
-    return runs
-
-
-def _carried(values: np.ndarray, who: np.ndarray, times: np.ndarray, how: str) -> list[np.ndarray]:
-    """From values with gaps: at each record, just before it, and the slope on the way there."""
-    known = pd.DataFrame({"value": values, "time": np.where(np.isnan(values), np.nan, times)})
-    last, after = known.groupby(who).ffill(), known.groupby(who).bfill()
-    last, after = last.fillna(after), after.fillna(last)
-    before = last.groupby(who).shift().fillna(last)
-    if how != "linear":
-        own, lead = (last, before) if how == "previous" else (after, after)
-        return [own["value"].to_numpy(), lead["value"].to_numpy(), np.zeros(len(who))]
-    rise, run = (after - before).to_numpy().T
-    slope = np.divide(rise, run, out=np.zeros(len(who)), where=run > 0)
-    own = after["value"].to_numpy() + slope * (times - after["time"].to_numpy())
-    return [own, own, slope]
 
 
 @dataclass
@@ -61,137 +36,148 @@ class Stops:
 
     def read(self, table: Table, rows: np.ndarray) -> np.ndarray:
         if self.solve not in table.schedules:
-            whole, silent = self._with_doses(table)
-            schedule, places = self._build(whole, silent)
-            stops = schedule.ctypes.data + places[silent:] * float(schedule.strides[0])
+            whole, inherited = (table, 0) if table is self.fitted else self._inherit(table)
+            schedule, places = self._build(whole, inherited)
+            stops = schedule.ctypes.data + places[inherited:] * float(schedule.strides[0])
             table.schedules[self.solve] = (schedule, stops)
         stops = table.schedules[self.solve][1][rows]
         for column in (self.column, table.primary_id) if np.isnan(stops).any() else ():
             table.require(column, rows)
         return stops
 
-    def _with_doses(self, table: Table) -> tuple[Table, int]:
+    def _inherit(self, table: Table) -> tuple[Table, int]:
         """The table, after the fitted rows of each individual that it gives no doses of its own."""
-        layout, fitted = self.layout, self.fitted
-        if table is fitted:
-            return table, 0
-        key, frame, dosed = layout.primary_id, table.frame, layout.events(fitted).any()
+        layout, fitted, key, frame = self.layout, self.fitted, self.layout.primary_id, table.frame
         table.column(self.column)
         if key is not None and key not in frame.columns:
             only = fitted.individuals[1]
-            frame = frame.assign(**{str(key): only[0] if len(only) == 1 else "new"})
+            frame = frame.copy()
+            frame[key] = only[0] if len(only) == 1 else "new"
         ours, theirs = (
             f[key] if key is not None else pd.Series(0, f.index) for f in (frame, fitted.frame)
         )
-        events = layout.events(table)
-        if dosed and "AMT" not in layout.dose_columns(table) and not ours.isin(theirs).all():
+        evid, unseen = layout.evid(table), ours[~ours.isin(theirs)].dropna().unique()
+        if len(unseen) and layout.doses(fitted).any() and "AMT" not in layout.dose_columns(table):
             raise DataError(
-                f"{key} {listing(ours[~ours.isin(theirs)].unique())} has no doses. Give dose rows, "
-                "or the label of a fitted individual to keep its doses."
+                f"{key} {listing(unseen)} has no doses. Give dose rows, or the label of a fitted "
+                "individual to keep its doses."
             )
-        kept = fitted.frame[(theirs.isin(ours) & ~theirs.isin(ours[events])).to_numpy()]
-        # Covariates that the new rows give replace the fitted ones.
-        given = {f.column for f in self.covariates.values()} & set(frame.columns) - {
-            self.column,
-            key,
-        }
-        whole = pd.concat([kept.drop(columns=list(given)), frame]) if len(kept) else frame
-        return Table(whole, key), len(kept)
+        kept = fitted.frame[(theirs.isin(ours) & ~theirs.isin(ours[layout.doses(table)])).array]
+        if len(kept):
+            columns, given = layout.dose_columns(fitted), layout.dose_columns(table)
+            frame = frame.rename(columns={given[r]: columns[r] for r in columns if r in given})
+            if "EVID" in columns:
+                frame[columns["EVID"]] = evid * 1.0
+            elif "EVID" in given:
+                kept = kept.copy()
+                kept[given["EVID"]] = layout.evid(Table(kept)) * 1.0
+            frame = pd.concat([kept, frame])
+        return Table(frame, key), len(kept)
 
-    def _events(self, table: Table, doses: Doses, rows: np.ndarray, silent: int) -> pd.DataFrame:
-        """Everything that happens, in order. Rows at one time act in the table's order, and the
-        doses that ADDL implies come after them."""
-        who, times = table.individuals[0][rows], table.numbers(self.column)[rows]
-        base = pd.DataFrame(
-            {"run": _occasions(who, times, doses.is_reset[rows]), "who": who, "time": times}
+    def _runs(self, table: Table, rows: pd.DataFrame, new: np.ndarray) -> np.ndarray:
+        """Number the runs of each individual's clock, which may start again at a reset."""
+        who, row = rows["who"], rows["row"].to_numpy()
+        back = (rows["time"].groupby([who, new]).diff() < 0) & ~new
+        remedy = "The rows of an individual with a reset must be in time order between resets."
+        unsorted = back & ~rows["reset"] & who.isin(who[rows["reset"]])
+        table.refuse(self.column, row[unsorted], "goes back to {value}", remedy)
+        restarts = back & rows["reset"]
+        runs = (who * len(rows) + restarts.groupby(who).cumsum()).mask(
+            new & who.isin(who[restarts])
         )
-        base = base.assign(
-            tie=rows.astype(float), row=rows, kind=records.STOP, state=doses.state[rows]
-        )
-        given = base[doses.is_dose[rows]]
-        again = given.loc[given.index.repeat(doses.repeats[given["row"]])]
-        later = again["time"] + doses.interval[again["row"]] * (
-            1 + again.groupby(level=0).cumcount()
-        )
-        starts = base.sort_values(["run", "time", "tie"]).drop_duplicates("who")
+        if runs.isna().any():  # a new row has a run only if it is a fitted row, label and all
+            labels = pd.factorize(table.frame.index)[0][row]
+            runs = runs.fillna(runs.groupby([who, rows["time"], labels]).transform("min"))
+        remedy = "Its clock restarts at a reset, so give its dose and reset rows too."
+        table.refuse(self.column, row[runs.isna()], "is ambiguous", remedy)
+        return runs.to_numpy(int)
+
+    def _rows(self, table: Table, doses: Doses, inherited: int) -> tuple[pd.DataFrame, np.ndarray]:
+        """The rows as `timeline` takes them, and which of the table's join inherited ones."""
+        for column in {self.column, table.primary_id} - {None}:
+            table.require(column, np.flatnonzero(self.layout.events(table)))
+        who = table.individuals[0]
+        placed = np.flatnonzero((who >= 0) & ~table.is_empty(self.column))
+        table.finite(self.column, placed)
+        number, times = np.arange(table.rows), table.numbers(self.column)
+        if (start := self.solve.start) is not None:
+            remedy = f"The initial values are at start={start:g}, and no row can be earlier."
+            table.refuse(self.column, placed[times[placed] < start], "holds {value}", remedy)
+        joins = (number >= inherited) & np.isin(who, who[:inherited])
+        columns = {"who": who, "time": times, "row": number, "tie": number * 1.0}
+        columns |= {"observed": ~self.layout.events(table), **vars(doses)}
+        rows = pd.DataFrame(columns).iloc[placed]
+        rows = rows.assign(run=self._runs(table, rows, joins[placed]))
+        return (self._join(rows, joins[placed]) if inherited else rows), joins
+
+    def _join(self, rows: pd.DataFrame, new: np.ndarray) -> pd.DataFrame:
+        """Place new rows among fitted ones, so that at a fitted time they give the fitted state."""
+        who, run, times, old = rows["who"], rows["run"], rows["time"], ~new
+        # A trough that was listed before its dose stays before it.
+        twin = rows["tie"].where(old & rows["observed"]).groupby([run, times]).transform("min")
+        rows = rows.assign(tie=rows["tie"].mask(new & twin.notna(), twin + 0.5))
+        # What accumulates is counted between new rows, and for the first since a fitted one.
+        first_new = times.where(new).groupby(run).transform("min")
+        rows = rows.assign(observed=rows["observed"] & ~(old & (times >= first_new)))
         if self.solve.start is not None:
-            remedy = (
-                f"The initial values are at start={self.solve.start:g}, and no row can be earlier."
-            )
-            table.refuse(self.column, rows[times < self.solve.start], "holds {value}", remedy)
-            starts = starts.assign(time=self.solve.start)
-        seen = base[~self.layout.events(table)[rows] & (rows >= silent)].drop_duplicates(
-            ["run", "time"]
-        )
-        kinds = np.where(doses.is_steady[given["row"]], records.STEADY, records.DOSE)
-        parts = [
-            starts.assign(kind=records.RESET, tie=-1.0),
-            base[doses.is_reset[rows]].assign(kind=records.RESET),
-            given.assign(kind=kinds),
-            base,
-            again.assign(kind=records.DOSE, time=later, tie=np.inf),
-            *(
-                seen.assign(kind=records.CLEAR, tie=table.rows, state=self.solve.names.index(name))
-                for name in self.solve.accumulate
-            ),
-        ]
-        events = pd.concat(parts, ignore_index=True).sort_values(
-            ["run", "time", "tie"], kind="stable"
-        )
-        # A reset or a steady state ends the repeats of earlier doses.
-        era = events["kind"].isin([records.RESET, records.STEADY]).cumsum()
-        began = era[events["kind"] == records.STOP].set_axis(
-            events["row"][events["kind"] == records.STOP]
-        )
-        return events[
-            np.isfinite(events["tie"]) | (era.to_numpy() == began[events["row"]].to_numpy())
-        ]
+            return rows
+        # Earlier rows do not move the start: they hold the initial values.
+        first = rows[old].sort_values(["run", "time", "tie"]).drop_duplicates("who")
+        early = times < times.where(old).groupby(who).transform("min")
+        opens = rows["row"].isin(first["row"]) & who.isin(who[early])
+        return rows.assign(reset=rows["reset"] | early | opens)
 
-    def _build(self, table: Table, silent: int) -> tuple[np.ndarray, np.ndarray]:
+    def _course(
+        self, table: Table, feature: Feature, events: pd.DataFrame, joins: np.ndarray
+    ) -> np.ndarray:
+        """A covariate at each event. New rows that contradict its fitted course replace it."""
+        who, row, times = (events[name].to_numpy() for name in ("who", "row", "time"))
+        if feature.column == self.column:
+            return np.array([times, times, np.ones(len(times))])
+        values = np.full(table.rows, np.nan)
+        filled = np.unique(row[~table.is_empty(feature.column)[row]])
+        values[filled] = table.feature(feature, filled)
+        values, new = np.where(events["own"], values[row], np.nan), joins[row]
+        course = carried(np.where(new, np.nan, values), events, feature.interpolation)
+        differs = new & ~np.isnan(values) & ~np.isclose(values, course[0], rtol=1e-9, atol=0)
+        if differs.any():
+            values = np.where(new == np.isin(who, who[differs]), values, np.nan)
+            course = carried(values, events, feature.interpolation)
+        table.require(feature.column, np.unique(row[np.isnan(course[0])]))
+        return course
+
+    def _build(self, table: Table, inherited: int) -> tuple[np.ndarray, np.ndarray]:
         """The records, and the position of each row's own."""
         layout, solve = self.layout, self.solve
         doses = read_doses(table, layout.dose_columns(table), layout.evid(table), solve.names)
-        if solve.start is None and not (doses.is_dose.any() or layout.events(self.fitted).any()):
+        if solve.start is None and not (doses.dose.any() or layout.doses(self.fitted).any()):
             raise DataError(
                 "With no dose rows, nl.ode needs `start=`: the time of its initial values."
             )
-        if table is self.fitted and solve.dosed and not doses.is_dose.any():
+        if table is self.fitted and solve.dosed and not doses.dose.any():
             raise DataError("`lag` and `bioavailability` act on dose rows, and the data have none.")
-        placed = (table.individuals[0] >= 0) & ~table.is_empty(self.column)
-        for column in {self.column, table.primary_id} - {None}:
-            table.require(column, np.flatnonzero(layout.events(table)))
-        rows = np.flatnonzero(placed)
-        table.finite(self.column, rows)
-        events = self._events(table, doses, rows, silent)
-        who, row, kind, times = (events[name].to_numpy() for name in ("who", "row", "kind", "time"))
+        rows, joins = self._rows(table, doses, inherited)
+        events = timeline(rows, solve)
+        who, row, kind = (events[name].to_numpy() for name in ("who", "row", "kind"))
         width = records.FIELDS + 3 * (1 + max(self.covariates, default=-1))
         schedule, number = np.zeros((len(events), width)), np.arange(len(events))
-        fields = {
+        first = np.maximum.accumulate(number * (np.diff(who, prepend=-1) != 0))
+        fields: dict[int, Any] = {
             records.KIND: kind,
-            records.TIME: times,
-            records.BEHIND: number
-            - np.maximum.accumulate(number * (np.diff(who, prepend=-1) != 0)),
+            records.TIME: events["time"],
+            records.BEHIND: number - first,
             records.WIDTH: width,
             records.STATE: events["state"],
-            records.AMOUNT: doses.amount[row],
-            records.RATE: doses.rate[row],
-            records.INTERVAL: doses.interval[row],
+            records.AMOUNT: events["amount"],
+            records.RATE: events["rate"],
+            records.INTERVAL: events["interval"],
         }
         for k, feature in self.covariates.items():
-            carried = [times, times, np.ones(len(times))]
-            if feature.column != self.column:
-                values, filled = (
-                    np.full(table.rows, np.nan),
-                    rows[~table.is_empty(feature.column)[rows]],
-                )
-                values[filled] = table.feature(feature, filled)
-                own = np.where(events["tie"] == row, values[row], np.nan)
-                carried = _carried(own, who, times, feature.interpolation)
-                table.require(feature.column, np.unique(row[np.isnan(carried[0])]))
-            fields |= dict(enumerate(carried, records.FIELDS + 3 * k))
-            fields[records.SLOPED] = fields.get(records.SLOPED, False) or bool(carried[2].any())
+            course = self._course(table, feature, events, joins)
+            fields |= dict(enumerate(course, records.FIELDS + 3 * k))
         for position, values in fields.items():
             schedule[:, position] = values
+        schedule[:, records.SLOPED] = schedule[:, records.FIELDS + 2 :: 3].any()
         places = np.full(table.rows, np.nan)
         places[row[kind == records.STOP]] = number[kind == records.STOP]
         return schedule, places

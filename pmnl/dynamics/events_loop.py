@@ -27,7 +27,7 @@ from pmnl.dynamics.records import (
     WIDTH,
 )
 
-_QUEUE, _CYCLES = 256, 20_000
+_QUEUE, _CYCLES, _SETTLED = 256, 20_000, 1e-11
 
 
 @register_jitable
@@ -53,8 +53,9 @@ def _advance(
         if moves:
             floats_at(work)[0] = y
             call_kernel(plan[1], task, context, work)
-            if not np.isfinite(states[0]):
-                return -1
+            for d in range(count):
+                if not np.isfinite(states[d]):
+                    return -1
         for d in range(depth):
             rates[now + d] = queue[due + 3 + d] if due >= 0 else end if d == 0 else 0.0
         if due < 0:
@@ -114,7 +115,7 @@ def kernel(task: int, given_address: int, out_address: int) -> None:
             record, values[RECORD] = floats_at(place), place
             kind = record[KIND]
             place += stride
-            if kind != RESET:
+            if kind != RESET and kind != STEADY:
                 waiting = _advance(task, context, y, queue, waiting, record[TIME], work)
             if kind == STOP or waiting < 0:
                 continue
@@ -145,11 +146,11 @@ def kernel(task: int, given_address: int, out_address: int) -> None:
                 for k in range(waiting):
                     queue[k * (3 + 2 * depth) + 3] -= length
                 for d in range(size):
-                    change = abs(states[d] - states[size + d])
-                    allowed = 1e-11 if d < count else 1e-8
-                    settled = settled and (
-                        change <= allowed * abs(states[d]) or (d >= count and cycles > 2000)
-                    )
+                    # A state that dies away is judged by its peak, not by what is left of it.
+                    room[2 + d] = max(room[2 + d], abs(states[d]))
+                    scale = max(abs(states[d]), 1e-4 * room[2 + d])
+                    still = abs(states[d] - states[size + d]) <= _SETTLED * scale
+                    settled = settled and (still or (d >= count and cycles > 2000))
                 waiting = -1 if cycles > _CYCLES else waiting
         for d in range(size):
             out[item * size + d] = states[d] if waiting >= 0 else np.nan

@@ -38,6 +38,28 @@ def _series(
     y[0] = np.nan
 
 
+@register_jitable
+def _rotation(matrix: Any, count: int, v: Any) -> float:
+    """How fast the states can turn about each other: the spectral radius of the entries off the
+    diagonal, taken as positive, by power iteration. Unlike a norm, it does not depend on units."""
+    steps, growth = 2 * count + 4, 0.0
+    for i in range(count):
+        v[i] = 1.0
+    for step in range(2 * steps):
+        largest = 0.0
+        for i in range(count):
+            v[count + i] = 0.0
+            for j in range(count):
+                v[count + i] += abs(matrix[i * count + j]) * v[j] if i != j else 0.0
+            largest = max(largest, v[count + i])
+        if largest == 0:
+            return 0.0
+        for i in range(count):
+            v[i] = v[count + i] / largest
+        growth += math.log(largest) if step >= steps else 0.0
+    return math.exp(growth / steps)
+
+
 def kernel(task: int, context: int, work: int) -> None:
     plan, values, room = integers_at(task), floats_at(context), floats_at(work)
     count, size, y = plan[2], plan[2] * plan[4], floats_at(np.int64(room[0]))
@@ -45,12 +67,13 @@ def kernel(task: int, context: int, work: int) -> None:
     values[MODE], matrix = JACOBIAN, floats_at(work)
     call_kernel(plan[0], context, np.int64(room[0]), work)
     # Terms of both signs cancel, so rotation and growth need shorter steps than decay does.
-    shift = swing = 0.0
+    shift, swing, signed = 0.0, 0.0, False
     for i in range(count):
         shift, swing = max(shift, -matrix[i * count + i]), max(swing, matrix[i * count + i])
         for j in range(count):
-            if i != j and matrix[i * count + j] < 0:
-                swing += math.sqrt(abs(matrix[i * count + j] * matrix[j * count + i]))
+            signed = signed or (i != j and matrix[i * count + j] < 0)
+    if signed:
+        swing += _rotation(matrix, count, floats_at(work + 8 * count * count))
     values[MODE], pieces = RATES, shift / 30 + swing / 3
     if not pieces < 1e15:
         y[0] = np.nan

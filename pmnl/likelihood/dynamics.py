@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import GE, GT, LE, LT
 
 from pmnl.data.groups import Grouping
 from pmnl.data.layout import Layout
 from pmnl.data.schedule import Stops
 from pmnl.data.table import Table
-from pmnl.errors import DataError
+from pmnl.dynamics.ode import Solve
+from pmnl.errors import DataError, ModelError
 from pmnl.models.model import Model
 
 MOST_OCCASIONS = 20
@@ -36,12 +38,52 @@ def by_occasion(model: Model, layout: Layout, table: Table) -> Model:
         labels = table.labels(within[0])
         if len(columns) != 2 or len(within) != 1 or len(labels) > MOST_OCCASIONS:
             raise DataError(
-                f"A differential equation uses {effect.name!r}, which changes within an individual. "
-                f"Declare it with column=[{key!r}, occasion], and number each individual's "
-                f"occasions alike, at most {MOST_OCCASIONS}."
+                f"A differential equation uses {effect.name!r}, which changes within an "
+                f"individual. Declare it with column=[{key!r}, occasion], and number each "
+                f"individual's occasions alike, at most {MOST_OCCASIONS}."
             )
         occasions[effect.name] = (within[0], tuple(sorted(labels, key=str)))
     return model.with_occasions(occasions) if occasions else model
+
+
+def _refuse_estimated_switches(model: Model, solve: Solve, time_col: Any) -> None:
+    """The sensitivity equations do not see a jump move, so its time would have no derivative."""
+    graph = model.graph
+    clocks = {s for s, at in graph.covariates.items() if graph.features[at[0]].column == time_col}
+    clocks.add(solve.own[0])
+    estimated = {*graph.parameters.values(), *(effect.symbol for effect in graph.effects.values())}
+    for node in (v.owner for v in ancestors(solve.graphs[: len(solve.names)]) if v.owner):
+        if isinstance(getattr(node.op, "scalar_op", None), LT | GT | LE | GE):
+            left, right = (set(ancestors([side])) for side in node.inputs)
+            if (left & clocks and right & estimated) or (right & clocks and left & estimated):
+                raise ModelError(
+                    "The right-hand side compares the time with an estimated value, which the "
+                    "solution's derivatives would miss. Use a smooth step, such as "
+                    "pm.math.sigmoid((t - when) / width), or a dose's `lag`."
+                )
+
+
+def _refuse_unread_compartments(model: Model, layout: Layout, table: Table) -> None:
+    """In NONMEM, CMT can also say what a row observes. Here something else must read it."""
+    column = layout.dose_columns(table).get("CMT")
+    if column is None or column in (layout.outcome_col, *(f.column for f in model.graph.features)):
+        return
+    cells = table.column(column)
+    rows = np.flatnonzero(~(layout.events(table) | table.is_empty(column) | cells.isin([0, "0"])))
+    if layout.outcome_col is None and cells.iloc[rows].nunique() > len(model.outcomes):
+        raise DataError(
+            f"Column {column!r} differs between observations, but only says where doses go. "
+            "To have it choose the outcome, give it as `outcome_col=`."
+        )
+
+
+def has_dense_curve(model: Model, layout: Layout, table: Table, rows: np.ndarray) -> bool:
+    """Whether the states mean the same at times between `rows`, which are one individual's."""
+    own = table.individuals[0] == table.individuals[0][rows[0]]
+    restarts = (layout.evid(table)[own][1:] >= 3) & (
+        np.diff(table.numbers(layout.time_col)[own]) < 0
+    )
+    return not (restarts.any() or any(solve.accumulate for solve in model.graph.systems.values()))
 
 
 def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) -> list[Any]:
@@ -49,9 +91,11 @@ def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) 
     graph, features = model.graph, list(features)
     if graph.systems and layout.time_col is None:
         raise DataError("A model with nl.ode needs `time_col=` in its DataModel.")
-    if len(graph.systems) > 1 and layout.events(table).any():
+    if len(graph.systems) > 1 and layout.doses(table).any():
         raise DataError("With dose rows, put all the states in one call of nl.ode.")
     for position, solve in graph.systems.items():
+        _refuse_estimated_switches(model, solve, layout.time_col)
+        _refuse_unread_compartments(model, layout, table)
         effects = [effect for effect in graph.effects.values() if effect.symbol in solve.used]
         used = set(ancestors([*solve.used, *(effect.value for effect in effects)]))
         covariates = {k: features[k] for s, at in graph.covariates.items() if s in used for k in at}
