@@ -145,12 +145,14 @@ def _line(x, a, b, sigma, u, v=0, **_):
     return {"y": pm.Normal.dist(a + b * x + u + v, sigma)}
 
 
-def one_way(formulas=None, column="id"):
+def one_way(formulas=None, column="id", **others):
     def line(x, a, b, sigma, u, omega):
         return _line(x, a, b, sigma, u)
 
     start = declare({"a": 1.0, "b": 1.0, "sigma": 1.0}, "x")
-    return nl.Model(formulas or line, **start, omega=sd(), u=normal("omega", column))
+    return nl.Model(
+        formulas or line, **start | {"omega": sd(), "u": normal("omega", column)} | others
+    )
 
 
 def two_way(first, second, formulas=_line):

@@ -163,6 +163,34 @@ def test_a_variance_of_zero_is_a_boundary(method, omega):
     assert 2 * (found.loglik + best.fun) == approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
 
 
+def test_a_correlation_of_one_is_a_boundary():
+    """At rank one, a single effect times 1 + cx is the same model."""
+    generator, frame = np.random.default_rng(1), grouped(20)
+    mean = 1 + generator.normal(size=20)[frame["id"]] * (1 + frame["x"])
+    frame["y"] = generator.normal(mean, 0.5)
+    model = one_way(
+        lambda x, a, b, sigma, u, **_: {"y": pm.Normal.dist(a + b * x + u[0] + u[1] * x, sigma)},
+        omega=nl.RealPSDMatrix(np.eye(2)),
+        u=nl.RandomEffect(lambda omega: pm.MvNormal.dist(np.zeros(2), omega), "id"),
+    )
+    found = fit(model, frame, nl.Laplace())
+    best = optimize.minimize(
+        lambda q: -exact_loglik(frame, *q[:3], ("id", q[3] + q[4] * frame["x"])), [1, 0, 0.5, 1, 1]
+    )
+    assert found.loglik == approx(-best.fun, abs=1e-6)
+    assert found.params["u_corr"] == approx(1)
+    assert any("omega is singular" in line for line in found.uncertainty.findings())
+
+
+def test_a_grid_that_is_too_coarse_says_so():
+    """At the start, most modes also lie far outside the grid."""
+    frame = grouped().assign(y=lambda f: f["y"] + 40 * np.sin(f["id"]))
+    with pytest.warns(nl.ConvergenceWarning, match="too coarse"):
+        fit(one_way(), frame, nl.GridQuadrature())
+    found = fit(one_way(), frame, nl.GridQuadrature(1500), start={"omega": 25})
+    assert found.loglik == approx(fit(one_way(), frame, nl.Laplace()).loglik, abs=1e-4)
+
+
 def test_an_outlier_never_leaves_the_start_converged():
     frame = grouped()
     frame.loc[3, "y"] = 1e150

@@ -1,11 +1,13 @@
 """Quadrature over each level's effects: adaptive Gauss–Hermite, or on a fixed grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pmnl.errors import InputError, check_count
+from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal import MarginalMethod
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.integrals import EvenGrid, Quadrature
+from pmnl.likelihood.marginal import Marginal
 
 MOST_HERMITE_NODES, MOST_POINTS = 100, 100_000
 _DEFAULT_NODES = {1: 25, 2: 13, 3: 9, 4: 5, 5: 4}
@@ -51,7 +53,8 @@ class GridQuadrature(MarginalMethod):
     """Integrate one or two normal or flow effects on an even grid, 6 SDs either side of the centre.
 
     It covers every mode. There are `nodes` along each effect: by default 241 for one and 61 for
-    two. It misleads if the data pin an effect down more finely than the nodes are spaced.
+    two. If the data pin an effect down more finely than the nodes are spaced, the fit is not
+    converged.
     """
 
     nodes: int | None = None
@@ -69,3 +72,16 @@ class GridQuadrature(MarginalMethod):
                 "Use GHQuadrature() or MCMC()."
             )
         return EvenGrid(_choose_nodes(dm, self.nodes, _DEFAULT_EVEN_NODES, MOST_POINTS))
+
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        found = super().estimate(dm, start, constants)
+        if not isinstance(objective := found.objective, Marginal):
+            return found
+        needed = EvenGrid.nodes_needed(objective.joint, objective.evaluation(found.point).modes)
+        if needed <= self.integral(dm).nodes:
+            return found
+        coarse = (
+            f"The grid is too coarse for what the data say about the effects: it needs at least "
+            f"{needed:,} nodes. Raise `nodes`, or use GHQuadrature() if each level has one mode."
+        )
+        return replace(found, problems=(coarse, *found.problems))

@@ -16,6 +16,7 @@ from pmnl.likelihood.modes import Joint, Modes
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _NUMBERS_AT_ONCE = 2**21
+_NO_WEIGHT = 1e300
 _REACH = 6.0  # prior SDs
 
 
@@ -76,6 +77,7 @@ def _sum_nodes(
     slopes = [
         np.zeros_like(p.slots(s, modes.effects)) for p, s in zip(joint.parts, shared, strict=True)
     ]
+    least = np.full(count + 1, np.inf)  # sums are kept relative to the best node so far
     step = max(1, _NUMBERS_AT_ONCE // sum(slope.size for slope in slopes))
     for span in (slice(k, k + step) for k in range(0, len(points), step)):
         offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
@@ -85,12 +87,15 @@ def _sum_nodes(
         ]
         joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
         # A node where the density is undefined has no weight.
-        shares = np.nan_to_num(np.exp(modes.values[:, None] - joints + log_weights[span]))
-        mass += shares.sum(axis=1)
+        joints = np.nan_to_num(joints - log_weights[span], nan=_NO_WEIGHT)
+        lower = np.minimum(least, joints.min(axis=1))
+        fade, least = np.exp(lower - least), lower
+        shares = np.exp(least[:, None] - joints)
+        mass, moment = mass * fade + shares.sum(axis=1), moment * fade[:-1]
         for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)):
             share = shares[joint.owners[k]].T[..., None]
             weighted = np.where(share > 0, share * result[..., 1:], 0.0)
-            slopes[k] += weighted.sum(axis=0)
+            slopes[k] = slopes[k] * fade[joint.owners[k], None] + weighted.sum(axis=0)
             own = weighted[..., weighted.shape[2] - part.width :].reshape(len(weighted), -1)
             moment += (
                 (joint.to_effects[k] @ (own.T @ points[span]))
@@ -98,7 +103,7 @@ def _sum_nodes(
                 .transpose(0, 2, 1)
             )
     slopes = [s / mass[owner, None] for s, owner in zip(slopes, joint.owners, strict=True)]
-    return np.append(np.log(mass[:-1]), 0), slopes, moment / mass[:-1]
+    return np.append((np.log(mass) + modes.values - least)[:-1], 0), slopes, moment / mass[:-1]
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,12 @@ class EvenGrid:
     @property
     def name(self) -> str:
         return f"{self.nodes}-node grid"
+
+    @staticmethod
+    def nodes_needed(joint: Joint, modes: Modes) -> int:
+        """A peak of SD s, on nodes h apart, errs by 2 exp(-2 (π s / h)²): 0.002 at s = 0.6 h."""
+        narrowest = modes.hessian[joint.pattern.diagonal].max() ** -0.5
+        return 1 + int(np.ceil(2 * _REACH * 0.6 / narrowest))
 
     def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
         width, (line, gap) = (

@@ -22,6 +22,8 @@ from pmnl.errors import ModelError, unknown
 from pmnl.parameters.priors import check_density, family, is_distribution
 
 MOST_DIMENSIONS = 50
+# Added to each variance, relatively, or rounding would leave a singular covariance with no root.
+_ROUNDING = 1e-13
 
 # The standard member of each family whose last two parameters are a location and a scale.
 _STANDARD: dict[str, Callable[..., TensorVariable]] = {
@@ -158,7 +160,8 @@ class Effect:
         self.draw = _STANDARD[self.family](*others, shape=shape)
         self.density = pm.logp(self.draw, u, warn_rvs=False).sum()
         if op.ndim_supp:
-            root = pt.linalg.cholesky(scale)
+            self._covariance = scale
+            root = pt.linalg.cholesky(scale * (1 + _ROUNDING * np.eye(shape[0])))
             self.value = centre + root @ u
         else:
             self.density = check_parameters(self.density, scale >= 0)
@@ -194,9 +197,9 @@ class Effect:
 
     def spreads(self) -> dict[str, TensorVariable]:
         """For a multivariate normal, its SDs and its correlations below the diagonal, by rows."""
-        if self.family != "MultivariateNormal" or self.affine is None or self.size < 2:
+        if self.family != "MultivariateNormal" or self.size < 2:
             return {}
-        covariance = self.affine[1] @ self.affine[1].T
+        covariance = self._covariance
         sd, (i, j) = pt.sqrt(pt.diagonal(covariance)), np.tril_indices(self.size, -1)
         correlation = covariance[i, j] / (sd[i] * sd[j])
         return {
