@@ -149,6 +149,19 @@ def test_a_markov_outcome_follows_its_own_rows_and_forecasts_without_later_ones(
     np.testing.assert_allclose(points(ax, "curve")[1], [-8, 10, -8, 10, 1, 1])
 
 
+def test_an_accumulated_state_is_drawn_at_its_own_rows():
+    def formulas(b):
+        rates = {"all": b, "new": b}
+        x = nl.ode(lambda t: rates, {"all": 0.0, "new": 0.0}, start=0.0, accumulate=["new"])
+        return {"total": x.all, "y": pm.Normal.dist(x.new, 1.0)}
+
+    frame = pd.DataFrame({"t": [1.0, 2, 5], "y": [2.0, 2, 6]})
+    fit = mle(nl.Model(formulas, b=nl.RealNumber(1.0)), frame, time_col="t")
+    np.testing.assert_allclose(points(nl.plot_fits(fit).axes[0], "curve").T, frame, rtol=1e-6)
+    t, height = points(nl.plot_fits(fit, outcome="total").axes[0], "curve")
+    assert len(t) > 100 and height == pytest.approx(2 * t)
+
+
 def test_many_individuals_are_capped_and_the_figure_says_so():
     frame = pd.concat([LINE.assign(id=k) for k in range(200)])
     fit = mle(slope, frame, primary_id="id", time_col="t")

@@ -71,9 +71,10 @@ def plot_fits(
     """Draw fitted means and their bands over the data, with a panel for each individual.
 
     A curve is smooth where nothing but `x` varies within an individual. Otherwise, and for Markov
-    outcomes, the fit is shown at the data's own rows. With random effects, the curve and band are
-    the individual's, and the population's curve is dotted. Censored values are hollow triangles
-    that point towards the truth. The figure is not pyplot's: save it with ``savefig``.
+    outcomes and accumulated states, the fit is shown at the data's own rows. With random effects,
+    the curve and band are the individual's, and the population's curve is dotted. Censored values
+    are hollow triangles that point towards the truth. The figure is not pyplot's: save it with
+    ``savefig``.
 
     Parameters
     ----------

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from pytensor.graph.traversal import ancestors
 
 from pmnl.analysis.markov import as_labels
-from pmnl.analysis.prediction import resolve
+from pmnl.analysis.prediction import Predicted, resolve
+from pmnl.dynamics.ode import Solve
 from pmnl.errors import InputError, unknown
 from pmnl.likelihood.data_model import DataModel
 from pmnl.models.chain import ChainOutcome
@@ -47,6 +49,19 @@ def individual_title(dm: DataModel, individual: Any) -> str:
     return "" if dm.primary_id is None else f"{dm.primary_id} {individual}"
 
 
+def _accumulates(dm: DataModel, what: Predicted) -> bool:
+    """Whether a prediction counts what has gathered since the row before."""
+    if what.outcome is not None:
+        graphs = what.outcome.variables
+    else:
+        quantities = dm.model.quantities
+        graphs = [quantities[what.name if what.name in quantities else what.name.partition("[")[0]]]
+    return any(
+        v.owner and isinstance(v.owner.op, Solve) and v.name in v.owner.op.accumulate
+        for v in ancestors(graphs)
+    )
+
+
 class Series:
     """One outcome or named quantity of a `DataModel`, against one column.
 
@@ -59,6 +74,8 @@ class Series:
         self.dm, self.name, self.covariates = dm, what.name, what.covariates(dm)
         self.is_outcome = what.outcome is not None and what.state is None
         self._in_sequence = isinstance(what.outcome, ChainOutcome)
+        # A chain's state, or a count since the last row, has no value between rows.
+        self._by_row = self._in_sequence or _accumulates(dm, what)
         self.discrete = bool(what.outcome and what.outcome.discrete)
         self._factors = {feature.column for feature in dm.features if feature.levels is not None}
         numeric = [column for column in self.covariates if column not in self._factors]
@@ -94,7 +111,7 @@ class Series:
 
     def is_smooth(self, rows: np.ndarray, level: str = "individual") -> bool:
         """Whether the prediction for `rows` is one function of `x`, known between them too."""
-        if self.x is None or self.x in self._factors or self._in_sequence:
+        if self.x is None or self.x in self._factors or self._by_row:
             return False
         groups = self.dm.effects.groups if self.dm.effects and level == "individual" else []
         keys = {column for group in groups for column in group.grouping.columns}
