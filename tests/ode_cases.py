@@ -92,8 +92,10 @@ def random_schedule(seed, individuals=4):
             later = sorted(generator.permutation(later), key=lambda row: row["TIME"])
             opening = [dose(first) | {"EVID": 4 if run else 1}, dose(first)]
             rows += [row | {"ID": who} for row in opening + later]
-    frame = pd.DataFrame(rows).reindex(columns="ID TIME EVID AMT CMT RATE II ADDL SS DV".split())
-    return frame.fillna(dict.fromkeys(frame.columns[:-1], 0))
+    dosing = ["EVID", "AMT", "CMT", "RATE", "II", "ADDL", "SS"]
+    return pd.DataFrame(rows, columns=["ID", "TIME", *dosing, "DV"]).fillna(
+        dict.fromkeys(dosing, 0)
+    )
 
 
 def integrate(rates, y, start, end, **options):

@@ -42,6 +42,15 @@ def test_equal_rates_in_closed_form():
     assert_allclose(solved(dm, "central", ka=0.2)[1:], 80 * 0.2 * t * np.exp(-0.2 * t), rtol=1e-12)
 
 
+@pytest.mark.parametrize("ka", [1e4, 1e8, 1e12])
+def test_a_slow_rate_keeps_its_digits_beside_a_fast_one(ka):
+    dm = paired(table({"TIME": 0.0, "AMT": 100.0}, times=[24.7]))
+    level = 80 * ka / (ka - 0.2) * np.exp(-4.8)
+    assert solved(dm, "central", ka=ka)[1] == pytest.approx(level, rel=1e-12)
+    slope = solved(dm, "central", 1, ka=ka)[1, 1]
+    assert slope == pytest.approx(level * (1 / (ka - 0.2) - 24), rel=1e-12)
+
+
 @pytest.mark.parametrize("unit", [1.0, 1e9])
 @pytest.mark.parametrize("w", [0.9, 25.0])
 def test_a_linear_system_that_oscillates(w, unit):
@@ -90,10 +99,11 @@ def test_derivatives_match_differences(order, tlag, saturation):
     later = 0.13 * (frame["DV"] > 0) + 0.06 * ((frame["CMT"] == 2) & (frame["EVID"] == 1))
     frame = frame.assign(TIME=frame["TIME"] + later, RUN=(frame["EVID"] == 4).cumsum())
     frame = frame.sort_values(["ID", "RUN", "TIME"], kind="stable")
-    dm, values, step = paired(frame, saturation), VALUES | {"tlag": tlag}, 1e-4
+    dm, values = paired(frame, saturation), VALUES | {"tlag": tlag}
     seen = (frame["DV"] > 0).to_numpy()
     found = solved(dm, "central", order, **values)[seen]
     for k, name in enumerate(VALUES):
+        step = 1e-4 if name == "f" else 1e-3  # more would move an infusion's end past a row
         moved = [values | {name: values[name] + n * step} for n in range(4)]
         lower = [solved(dm, "central", order - 1, **point)[seen] for point in moved]
         expected = np.tensordot([-11, 18, -9, 2], lower, 1) / (6 * step)
@@ -195,6 +205,19 @@ def test_a_steady_state_takes_its_own_rows_covariates():
     frame = table(*rows, times=[10.0]).assign(arm="a", food=["yes", "no", "no"])
     found = solved(nl.DataModel(driven("previous"), frame, "ID", "TIME"), "x")
     assert_allclose(found[1:], 7 / (1 - np.exp(-0.8)) * np.exp([0, -0.2]), rtol=1e-9)
+
+
+def test_derivatives_at_an_equilibrium_that_an_input_of_zero_would_disturb():
+    """The state never moves, so only the derivative's own tolerance can set the steps."""
+
+    def formulas(b):
+        x = nl.ode(lambda t, x: {"x": 1 + b * pm.math.cos(5 * t) - x * x}, {"x": 1.0}, start=0).x
+        return {"x": x, "DV": pm.Normal.dist(x, 1.0)}
+
+    t = np.array([1.0, 8.0, 30.0])
+    dm = nl.DataModel(nl.Model(formulas, b=nl.RealNumber(0.0)), table(times=t), "ID", "TIME")
+    expected = (2 * np.cos(5 * t) + 5 * np.sin(5 * t) - 2 * np.exp(-2 * t)) / 29
+    assert_allclose(solved(dm, "x", 1)[:, 0], expected, atol=1e-8, rtol=0)
 
 
 def test_the_time_column_means_t():

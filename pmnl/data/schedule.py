@@ -156,6 +156,8 @@ class Stops:
             )
         if table is self.fitted and solve.dosed and not doses.dose.any():
             raise DataError("`lag` and `bioavailability` act on dose rows, and the data have none.")
+        if solve.accumulate and doses.steady.any():
+            raise DataError("A state in `accumulate` has no steady state. Use ADDL in place of SS.")
         rows, joins = self._rows(table, doses, inherited)
         events = timeline(rows, solve)
         who, row, kind = (events[name].to_numpy() for name in ("who", "row", "kind"))

@@ -117,7 +117,7 @@ class Equations:
         return entries[()]
 
     def _derivatives(self, values: list[Expr]) -> list[Expr]:
-        found = {(): tuple(values)}
+        found: dict[tuple[int, ...], tuple[Expr, ...]] = {(): tuple(values)}
         for index in list(self.indices)[1:]:
             found[index] = directional(found[index[:-1]], self._next[index[-1]])
         return [x for part in found.values() for x in part]

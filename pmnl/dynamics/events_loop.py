@@ -100,7 +100,7 @@ def kernel(task: int, given_address: int, out_address: int) -> None:
     y, work = context + 8 * (head + count + 2 * depth), context + 8 * fixed
     values, states, room = floats_at(context), floats_at(y), floats_at(work)
     settings, queue, now = floats_at(y + 16 * size), floats_at(y + 40 * size), head + count
-    origin = place = waiting = 0
+    origin, place, waiting = np.int64(0), np.int64(0), 0
     for item in range(plan[6], plan[7]):
         stop = np.int64(given[item * (1 + inputs)])
         stride = 8 * np.int64(floats_at(stop)[WIDTH])

@@ -19,11 +19,10 @@ from pmnl.dynamics.equations import JACOBIAN, MODE, RATES, UNIT
 def _series(
     plan: Any, context: int, y: Any, unit: float, shift: float, step: float, work: int
 ) -> None:
+    """Add to `y` the terms after the first, which is in `work`. Its constant part is `unit`."""
     size, values = plan[2] * plan[4], floats_at(context)
-    term, rate, fade = floats_at(work), floats_at(work + 8 * size), math.exp(-shift * step)
-    for d in range(size):
-        y[d] = term[d] = y[d] * fade
-    values[UNIT], calm = unit * fade, 0
+    term, rate = floats_at(work), floats_at(work + 8 * size)
+    values[UNIT], calm = unit, 0
     for k in range(1, 1000):
         call_kernel(plan[0], context, work, work + 8 * size)
         factor, excess = step / k, 0
@@ -36,6 +35,41 @@ def _series(
         if calm == 2:
             return
     y[0] = np.nan
+
+
+@register_jitable
+def _by_squaring(plan: Any, context: int, y: Any, squarings: Any, work: int) -> None:
+    """The matrix has a last column for the constant terms. The ones on its diagonal are held apart
+    until their states have decayed, or a slow rate would round away beside a fast one."""
+    size, term = plan[2] * plan[4], floats_at(work)
+    n = size + 1
+    memory = np.zeros(2 * n * n + n)
+    power = np.int64(memory.ctypes.data)
+    spare, ones = power + 8 * n * n, floats_at(power + 16 * n * n)
+    for j in range(n):
+        for d in range(size):
+            term[d] = 1.0 if d == j else 0.0
+        ones[j], unit = 1.0, 1.0 if j == size else 0.0
+        _series(plan, context, floats_at(power + 8 * j * n), unit, 0.0, 0.5**squarings, work)
+    for _ in range(squarings):
+        a, b = floats_at(power), floats_at(spare)
+        for j in range(n):
+            if ones[j] and a[j * n + j] < -0.5:
+                ones[j], a[j * n + j] = 0.0, a[j * n + j] + 1
+        for d in range(n * n):
+            b[d] = (ones[d // n] + ones[d % n]) * a[d]
+        for d in range(n * n):
+            for i in range(n if a[d] != 0 else 0):
+                b[d - d % n + i] += a[d] * a[d % n * n + i]
+        power, spare = spare, power
+    a = floats_at(power)
+    for i in range(size):
+        term[i] = ones[i] * y[i] + a[size * n + i]
+        for j in range(size):
+            term[i] += a[j * n + i] * y[j]
+    for i in range(size):
+        y[i] = term[i]
+    memory[0] = 0.0  # keeps it alive until here
 
 
 @register_jitable
@@ -78,29 +112,11 @@ def kernel(task: int, context: int, work: int) -> None:
     if not pieces < 1e15:
         y[0] = np.nan
     elif pieces < 2 * size + 8:
+        step, term = 1 / (np.int64(pieces) + 1), floats_at(work)
+        fade = math.exp(-shift * step)
         for _ in range(np.int64(pieces) + 1):
-            _series(plan, context, y, 1.0, shift, 1 / (np.int64(pieces) + 1), work)
+            for d in range(size):
+                y[d] = term[d] = y[d] * fade
+            _series(plan, context, y, fade, shift, step, work)
     else:
-        squarings, n = np.int64(math.log2(pieces)) + 1, size + 1
-        memory = np.zeros(2 * n * n)
-        power = np.int64(memory.ctypes.data)
-        spare = power + 8 * n * n
-        for j in range(n):  # each column, with one more for the constant terms
-            column = floats_at(power + 8 * j * n)
-            column[j] = 1.0
-            _series(plan, context, column, column[size], shift, 0.5**squarings, work)
-        for _ in range(squarings):
-            a, b = floats_at(power), floats_at(spare)
-            for d in range(n * n):
-                b[d] = 0.0
-            for d in range(n * n):
-                for i in range(n if a[d] != 0 else 0):
-                    b[d - d % n + i] += a[d] * a[d % n * n + i]
-            power, spare = spare, power
-        a, b = floats_at(power), floats_at(spare)
-        for j in range(n):
-            for i in range(size):
-                b[i] = (b[i] if j else 0.0) + a[j * n + i] * (y[j] if j < size else 1.0)
-        for i in range(size):
-            y[i] = b[i]
-        memory[0] = 0.0  # keeps it alive until here
+        _by_squaring(plan, context, y, np.int64(math.log2(pieces)) + 7, work)

@@ -134,9 +134,9 @@ def ode(
         raise ModelError(f"`start` must be a number, not {start!r}.")
     names = list(initial)
     time, symbols = pt.dscalar(), {name: pt.dscalar() for name in names}
-    _, *arguments = [*inspect.signature(rhs).parameters.values()] or [None]
-    wanted = [a.name for a in arguments if a and (a.name in names or a.default is a.empty)]
-    wanted = names if any(a and a.kind is a.VAR_KEYWORD for a in arguments) else wanted
+    arguments = list(inspect.signature(rhs).parameters.values())[1:]
+    wanted = [a.name for a in arguments if a.name in names or a.default is a.empty]
+    wanted = names if any(a.kind is a.VAR_KEYWORD for a in arguments) else wanted
     accumulate = [accumulate] if isinstance(accumulate, str) else list(accumulate)
     for name in (*wanted, *accumulate):
         if name not in names:

@@ -60,7 +60,7 @@ class Solver:
         return self._plans[exact]
 
     def __call__(self, stops: Any, *inputs: Any) -> np.ndarray:
-        stops, *inputs = np.broadcast_arrays(stops, *inputs)
+        stops, *columns = np.broadcast_arrays(stops, *inputs)
         shape, size = stops.shape, self.system.count * self.depth
         if not stops.size:
             return np.empty((size, *shape))
@@ -68,7 +68,7 @@ class Solver:
         stops = stops.reshape(-1, shape[-1] if shape else 1)
         order = np.argsort(stops[0], kind="stable")
         given = np.empty((*stops.shape, 1 + len(inputs)))
-        for k, column in enumerate([stops, *inputs]):
+        for k, column in enumerate([stops, *columns]):
             given[..., k] = column.reshape(stops.shape)[:, order]
         sloped = ctypes.c_double.from_address(int(stops[0, 0]) + 8 * records.SLOPED).value
         plan, loop = self._plan(self._linear and not sloped), _compiled("events_loop")

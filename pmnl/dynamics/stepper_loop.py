@@ -38,26 +38,28 @@ _length, _times, _states = (_linked(name, _INT(_INT)) for name in ("size", "t", 
 @register_jitable
 def _tolerances(plan: Any, inputs: Any, peaks: Any, slopes: Any, out: Any, weights: Any) -> None:
     """Absolute tolerances follow each state's own size, so that units do not matter."""
-    count, depth, largest = plan[2], plan[4], 0.0
+    count, depth, largest = plan[2], plan[4], 1e-40
     for i in range(count):
         largest = max(largest, peaks[i], 1e-6 * abs(slopes[i]))
     weights[0] = 1.0
     for d in range(depth):
-        if d:  # a derivative may be zero by cancellation, so it also has a natural size
-            weights[d] = weights[plan[7 + 2 * d]] / max(abs(inputs[plan[8 + 2 * d]]), 1e-6)
+        if d:
+            weights[d] = weights[plan[7 + 2 * d]] / max(abs(inputs[plan[8 + 2 * d]]), 1.0)
+        # A derivative may be zero by cancellation, so it also takes a size from the other states'.
+        # An input near zero says nothing of that size.
+        weight = weights[d]
+        for k in range(d * count, (d + 1) * count):
+            weight = max(weight, max(peaks[k], 1e-6 * abs(slopes[k])) / largest)
         for i in range(count):
             own = max(peaks[i], 1e-6 * abs(slopes[i]), 1e-12 * largest, 1e-40)
-            size = max(peaks[d * count + i], own * weights[d]) if d else 1e-6 * own
+            size = max(peaks[d * count + i], own * weight) if d else 1e-6 * own
             out[d * count + i] = _TOLERANCE * size
 
 
 def kernel(task: int, context: int, work: int) -> None:
     plan, values, room = integers_at(task), floats_at(context), floats_at(work)
-    size, at, arguments = (
-        plan[2] * plan[4],
-        np.int64(room[0]),
-        work + 8 * (2 + 4 * plan[2] * plan[4]),
-    )
+    size, at = plan[2] * plan[4], np.int64(room[0])
+    arguments = work + 8 * (2 + 4 * size)
     y, peaks, slopes = floats_at(at), floats_at(work + 16), work + 8 * (2 + size)
     absolute, weights, relative = slopes + 8 * size, slopes + 16 * size, arguments + 16
     values[MODE], values[FRACTION] = RATES, 0.0

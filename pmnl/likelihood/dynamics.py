@@ -77,13 +77,11 @@ def _refuse_unread_compartments(model: Model, layout: Layout, table: Table) -> N
         )
 
 
-def has_dense_curve(model: Model, layout: Layout, table: Table, rows: np.ndarray) -> bool:
-    """Whether the states mean the same at times between `rows`, which are one individual's."""
-    own = table.individuals[0] == table.individuals[0][rows[0]]
-    restarts = (layout.evid(table)[own][1:] >= 3) & (
-        np.diff(table.numbers(layout.time_col)[own]) < 0
-    )
-    return not (restarts.any() or any(solve.accumulate for solve in model.graph.systems.values()))
+def clock_restarts(layout: Layout, table: Table, row: int) -> bool:
+    """Whether the time of a row's individual starts again at a reset, and so can be ambiguous."""
+    own = table.individuals[0] == table.individuals[0][row]
+    back = np.diff(table.numbers(layout.time_col)[own]) < 0
+    return bool((back & (layout.evid(table)[own][1:] >= 3)).any())
 
 
 def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) -> list[Any]:
