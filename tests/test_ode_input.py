@@ -87,6 +87,12 @@ def test_systems_that_are_refused(rates, options, message):
         nl.DataModel(one_state(rates, **options), table(times=[1, 2]), "ID", "TIME")
 
 
+def test_what_accumulates_has_no_steady_state():
+    model = one_state(lambda t, x, k: {"x": k}, accumulate=["x"])
+    with pytest.raises(nl.DataError, match="no steady state"):
+        nl.DataModel(model, table(DOSE | {"SS": 1, "II": 5}, times=[1]), "ID", "TIME")
+
+
 def test_a_solution_that_blows_up():
     """x = 1 / (1 - k t), which ends at t = 1 / k."""
     t = np.array([1.0, 2.0, 1.0, 3.9])
@@ -119,6 +125,14 @@ def test_fitted_rows_as_a_new_table_give_the_fitted_values(dosed):
     rows = dosed.dm.frame.query("EVID == 0").sample(frac=1, random_state=0)
     rows = rows.sort_index().drop_duplicates(["ID", "TIME"])[::-1]
     assert_allclose(dosed.predict(rows[["ID", "TIME"]])["estimate"], rows["DV"], atol=1e-6)
+
+
+def test_a_clock_that_restarts_is_plotted_at_its_own_rows(dosed):
+    figure = nl.plot_fits(dosed, individuals=1)
+    curve, seen = (
+        figure.findobj(lambda a, g=g: a.get_gid() == g)[0] for g in ("curve", "observed")
+    )
+    assert_allclose(curve.get_xydata(), seen.get_xydata(), atol=1e-6)
 
 
 def test_known_individuals_keep_their_doses_on_a_dense_grid(dosed):
