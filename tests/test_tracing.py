@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 import pytest
 from cases import fit
 from pytest import approx
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import pmnl as nl
 
@@ -49,6 +49,9 @@ AS_IN_NUMPY = {
     "complement": lambda x: 1 - (x == 1),
     "np.exp": lambda x: np.exp(x),
     "np.sqrt": lambda x: np.sqrt(np.abs(x)),
+    "np.where": lambda x: np.where(x > 0, x, 0),
+    "np.maximum": lambda x: np.maximum(x, 0) + np.clip(x, -1, 1),
+    "SciPy": lambda x: special.erf(x) + special.expit(x),
     "remainder": lambda x: x % 2 + x // 2,
     "a tenth": lambda x: 1e9 * (0.1 * x - x / 10) + 0.1,
     "whole powers": lambda x: x**2 - x**3 + 2**x,
@@ -60,6 +63,51 @@ AS_IN_NUMPY = {
 @pytest.mark.parametrize("formula", AS_IN_NUMPY.values(), ids=AS_IN_NUMPY)
 def test_operators_act_as_in_numpy(formula):
     assert values_of(formula) == approx(formula(X), rel=1e-12, abs=1e-6)
+
+
+B, M = np.array([1.0, 2.0]), np.array([[2.0, 0.5], [0.5, 1.0]])
+ALGEBRA = {
+    "matrix product": lambda b, m: np.dot(m, m)[0, 0],
+    "quadratic form": lambda b, m: np.dot(b, np.dot(m, b)),
+    "outer": lambda b, m: np.sum(np.outer(b, b) * m),
+    "constant first": lambda b, m: np.array([3.0, 1.0]) @ np.exp(b),
+    "array of symbols": lambda b, m: (np.array([[b[0], 0], [1, b[1]]]) @ b)[1],
+    "solve": lambda b, m: np.linalg.solve(m, np.cumsum(b))[1],
+}
+NUMBERS_ONLY = {
+    "expm": lambda b, m: linalg.expm(m)[0, 1],
+    "norm": lambda b, m: np.linalg.norm(b),
+    "inner": lambda b, m: np.inner(b, m[0]),
+    "append": lambda b, m: np.append(b, 1)[1],
+    "range": lambda b, m: np.ptp(b),
+}
+
+
+def algebra_fit(formula):
+    model = nl.Model(
+        lambda b, m: {"y": pm.Normal.dist(formula(b, m) + 0 * (b[0] + m[0, 0]), 1)},
+        b=nl.RealVector(B),
+        m=nl.RealPSDMatrix(M),
+    )
+    return fit(model, {"y": [0.0]}, constants={"b": B, "m": M})
+
+
+@pytest.mark.filterwarnings("ignore:No outcome uses")
+@pytest.mark.parametrize("name", ALGEBRA | NUMBERS_ONLY)
+def test_numpy_on_vectors_is_right_or_refused(name):
+    formula = (ALGEBRA | NUMBERS_ONLY)[name]
+    derived = algebra_fit(lambda b, m: b[0]).derive(formula)
+    assert derived["estimate"].to_numpy() == approx([formula(B, M)])
+    if name in ALGEBRA:
+        assert algebra_fit(formula).predict()["estimate"].item() == approx(formula(B, M))
+    else:
+        with pytest.raises(nl.ModelError, match=r"pm\.math"):
+            algebra_fit(formula)
+
+
+def test_logic_works_on_a_column_of_truth_values():
+    flags = X > 0
+    assert values_of(lambda x: 2.0 * ~x + (x & (x > 0)), flags) == approx(2.0 * ~flags + flags)
 
 
 def test_equality_survives_a_library_call():
@@ -114,9 +162,9 @@ UNTRACEABLE = {
     "max": (lambda x: max(x, 0), "max(x, 0)", "pm.math.maximum"),
     "min": (lambda x: min(x, 0), "min(x, 0)", "pm.math.minimum"),
     "math.exp": (lambda x: math.exp(x), "math.exp(x)", "pm.math.exp"),
-    "np.where": (lambda x: np.where(x > 0, x, 0), "np.where", "pm.math.where"),
-    "np.maximum": (lambda x: np.maximum(x, 0), "np.maximum", "pm.math.maximum"),
-    "SciPy": (lambda x: special.erf(x), "special.erf", "pm.math.erf"),
+    "np.select": (lambda x: np.select([x > 0], [x]), "np.select", "pm.math.where"),
+    "SciPy": (lambda x: special.ndtr(x), "special.ndtr", "pm.math"),
+    "vector": (lambda x: np.median(pt.stack([x, 2 * x])), "np.median", "pm.math"),
     "list": (lambda x: [1.0, 2.0][x], "[1.0, 2.0][x]", "levels"),
     "no .dist": (lambda x: pm.Normal("z", x, 1), "pm.Normal(", ".dist"),
 }

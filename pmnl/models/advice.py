@@ -11,9 +11,9 @@ _SYMBOLIC = "Formulas run once, on symbols rather than numbers."
 
 # Tried in order against the failing expression.
 _BY_CODE = [
-    (r"\b(np|numpy)\.(where|select|piecewise)\b", "Write pm.math.where(condition, a, b)."),
-    (r"\b(np|numpy)\.(maximum|fmax)\b|(?<![.\w])max\(", "Write pm.math.maximum(a, b)."),
-    (r"\b(np|numpy)\.(minimum|fmin)\b|(?<![.\w])min\(", "Write pm.math.minimum(a, b)."),
+    (r"\b(np|numpy)\.(select|piecewise)\b", "Write pm.math.where(condition, a, b)."),
+    (r"\b(np|numpy)\.fmax\b|(?<![.\w])max\(", "Write pm.math.maximum(a, b)."),
+    (r"\b(np|numpy)\.fmin\b|(?<![.\w])min\(", "Write pm.math.minimum(a, b)."),
     (
         r"\b(?<!pm\.)(?:math|np|numpy|special)\.(\w+)\(",
         "Write pm.math.{} or its like.",
@@ -36,12 +36,13 @@ _BY_MESSAGE = [
         "To index by a covariate, declare it with `levels=[...]`, and index a RealVector or "
         "pm.math.stack([...]).",
     ),
+    (r"symbolic vector", "Index the vector or matrix, or use the functions in pm.math."),
     (r"must be (a )?real number|float\(\)|int\(\)|ufunc", "Use the functions in pm.math."),
 ]
 
 
 def _advice(code: str, message: str) -> str:
-    if re.search(r"TensorVariable|Python boolean|ufunc|sequence", message):
+    if re.search(r"TensorVariable|Python boolean|ufunc|sequence|condlist", message):
         for pattern, advice in _BY_CODE:
             if match := re.search(pattern, code):
                 return f"{_SYMBOLIC} {advice.format(*match.groups())}"

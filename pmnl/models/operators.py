@@ -12,21 +12,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pmnl.errors import ModelError
+from pmnl.models.numpy_calls import FUNCTIONS, apply_ufunc, stacked
 
 # Compares a covariate with a label; gives None if the pair is no such thing.
 CompareLabel = Callable[[TensorVariable, Any], TensorVariable | None]
 
 _LIBRARIES = {"pytensor", "pymc", "pmnl", "weakref", "collections", "functools", "cachetools"}
 _ARITHMETIC = ("__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
+_LOGIC = ("__and__", "__rand__", "__or__", "__ror__", "__invert__")
+_RELAYS = ("numpy", "scipy", __name__)
 _tracing = threading.RLock()
 
 
 def _is_formula(thread: int) -> bool:
-    module = str(sys._getframe(2).f_globals.get("__name__"))
+    """Whether the user's code is calling, directly or through NumPy."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
+        frame = frame.f_back
+    module = str(frame.f_globals.get("__name__"))
     bundled_model = module.startswith("pmnl.cli")
     return threading.get_ident() == thread and (
         bundled_model or module.partition(".")[0] not in _LIBRARIES
@@ -60,6 +68,40 @@ def _arithmetic(name: str, thread: int) -> Callable:
     return calculate
 
 
+def _logic(name: str, thread: int) -> Callable:
+    original = getattr(TensorVariable, name)
+
+    def combine(*operands: Any) -> Any:
+        # A column of True and False arrives as floats. `x & 1` is not logic, and still fails.
+        if _is_formula(thread) and all(isinstance(v, TensorVariable) for v in operands):
+            operands = tuple(pt.neq(v, 0) if v.dtype == "float64" else v for v in operands)
+        return original(*operands)
+
+    return combine
+
+
+def _numpy_protocols(thread: int) -> dict[str, Callable]:
+    def as_array(self: TensorVariable, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if self.ndim and _is_formula(thread):
+            raise TypeError("NumPy cannot read a symbolic vector or matrix")
+        wrapped = np.empty((), object)
+        wrapped[()] = self
+        return wrapped
+
+    def function(self: TensorVariable, called: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if called in FUNCTIONS and _is_formula(thread):
+            return FUNCTIONS[called](*map(stacked, args), **kwargs)
+        return called.__wrapped__(*args, **kwargs)
+
+    def ufunc(self: TensorVariable, called: np.ufunc, method: str, *inputs: Any, **kw: Any) -> Any:
+        if called in (np.equal, np.not_equal) and method == "__call__":
+            other = inputs[inputs[0] is self]
+            return self == other if called is np.equal else self != other
+        return apply_ufunc(called, method, inputs, kw)
+
+    return {"__array__": as_array, "__array_function__": function, "__array_ufunc__": ufunc}
+
+
 def _hash(thread: int) -> Callable:
     original = TensorVariable.__hash__
 
@@ -80,6 +122,7 @@ def plain_operators(compare_label: CompareLabel = lambda variable, label: None) 
         thread = threading.get_ident()
         methods = {name: _comparison(name, compare_label, thread) for name in ("__eq__", "__ne__")}
         methods |= {name: _arithmetic(name, thread) for name in _ARITHMETIC}
+        methods |= {name: _logic(name, thread) for name in _LOGIC} | _numpy_protocols(thread)
         methods["__hash__"] = _hash(thread)
         own = {name: vars(TensorVariable).get(name) for name in methods}
         try:
