@@ -20,6 +20,7 @@ from .estimators.map import MAP as MAP
 from .estimators.mcmc import MCMC as MCMC
 from .estimators.mle import MLE as MLE
 from .estimators.quadrature import GHQuadrature as GHQuadrature
+from .estimators.quadrature import GridQuadrature as GridQuadrature
 from .fit.compare import Comparison as Comparison
 from .fit.compare import compare as compare
 from .fit.fit import Fit as Fit
@@ -55,4 +56,3 @@ from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
 from .studies.prior_bounds import prior_bound_study as prior_bound_study
 from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
-from .estimators.quadrature import GridQuadrature as GridQuadrature

@@ -195,3 +195,61 @@ def test_single_precision_values_meet_their_limit():
     model = nl.Model(lambda a: {"y": pm.Censored.dist(pm.Normal.dist(a, 1), 0.1, None)}, a=WIDE)
     found = fit(model, {"y": np.array([0.1, 1.5], "float32")}, constants={"a": 1.0})
     assert found.loglik == approx(stats.norm.logcdf(-0.9) + stats.norm.logpdf(0.5))
+
+
+def test_censoring_times_that_vary_apply_to_every_row():
+    generator = np.random.default_rng(0)
+    event, limit = generator.exponential(100, 4000), generator.uniform(10, 150, 4000)
+    model = nl.Model(lambda m: {"y": pm.Exponential.dist(1 / m)}, m=nl.RealNumber(50, scale="log"))
+    frame = pd.DataFrame({"y": np.minimum(event, limit), "cens": -1 * (event > limit)})
+    dm = nl.DataModel(model, frame, cens_col="cens")
+    events = 4000 * (1 - (np.exp(-0.1) - np.exp(-1.5)) / 1.4)
+    assert nl.cramer_rao(dm, {"m": 100})["m"] == approx(100 / events**0.5, rel=0.02)
+    assert abs((dm.simulate({"m": 100}, 1).cens == 0).sum() - events) < 4 * 4000**0.5 / 2
+
+
+def test_a_new_individual_varies_as_its_effect_does():
+    model = nl.Model(
+        lambda a, eta: {"y": pm.Normal.dist(a * pt.exp(eta), 0.1 * a * pt.exp(eta))},
+        a=nl.RealNumber(10.0),
+        eta=nl.RandomEffect(pm.Normal.dist(0, 0.7), column="ID"),
+    )
+    found = fit(model, {"ID": [1, 2], "y": [9.0, 12.0]}, nl.Laplace(), constants={"a": 10})
+    ends = found.predict(pd.DataFrame({"ID": [3]}), "observation").iloc[0]
+    mean = 10 * np.exp(0.7 * stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000))
+    chances = [stats.norm.cdf(end, mean, 0.1 * mean).mean() for end in (ends.lower, ends.upper)]
+    assert chances == approx([0.025, 0.975], abs=5e-4)
+
+
+def test_a_parameter_dragged_to_infinity_claims_no_bound():
+    model = nl.Model(
+        lambda x, a, b: {"y": pm.Bernoulli.dist(logit_p=a + b * x)},
+        x=nl.Covariate(),
+        a=nl.RealNumber(0.0),
+        b=nl.RealNumber(1.0),
+    )
+    summary = fit(model, {"x": np.linspace(-3, 3, 30), "y": np.zeros(30)}).summary()
+    assert "b → " not in summary
+    assert "Not identified: b" in summary
+
+
+def shares():
+    model = nl.Model(
+        lambda p: {"y": pm.Categorical.dist(p)}, p=nl.ProbabilityVector([0.3, 0.3, 0.4])
+    )
+    return nl.DataModel(model, pd.DataFrame({"y": [0, 0, 1, 1, 0]}))
+
+
+def test_a_fit_that_ended_on_an_edge_serves_as_a_start():
+    first = nl.fit_model(shares(), nl.MLE())
+    again = nl.fit_model(shares(), nl.MLE(), start=first.params)
+    assert again.params["p"] == approx([0.6, 0.4, 0], abs=1e-7)
+    assert again.params["p[1]"] == again.params.get("p[1]") == approx(0.4)
+
+
+@pytest.mark.parametrize("p", [[0.6, 0.4, 0], [1, 0, 0]])
+def test_the_bound_at_an_edge_is_the_binomial_one(p):
+    bound = nl.cramer_rao(shares(), {"p": p})
+    assert bound.table["value"].to_numpy() == approx(p)
+    assert np.nan_to_num(bound["p"][0]) == approx(np.sqrt(p[0] * (1 - p[0]) / 5))
+    assert "Not identified" not in bound.summary()

@@ -228,3 +228,39 @@ def test_an_unbounded_likelihood_does_not_converge(y):
     with pytest.warns(nl.ConvergenceWarning, match="sigma"):
         found = fit(line, {"x": [0.0, 1.0, 2.0, 3.0], "y": y})
     assert found.summary().verdict[0].startswith("NOT CONVERGED")
+
+
+def test_a_quantity_that_runs_away_with_a_parameter_keeps_its_lower_end():
+    x = np.linspace(0.5, 8, 20)
+    y = np.random.default_rng(1).normal(2 * x + 0.02 * x**2, 0.3)
+    model = nl.Model(
+        lambda x, slope, km: {
+            "top": 1 + slope * km,
+            "y": pm.Normal.dist(slope * x / (1 + x / km), 0.3),
+        },
+        x=nl.Covariate(),
+        slope=nl.RealNumber(1.0),
+        km=nl.RealNumber(5.0, scale="log"),
+    )
+    found = fit(model, {"x": x, "y": y})
+
+    def profile(top):
+        def log_likelihood(slope):
+            return stats.norm.logpdf(y, slope * x / (1 + x * slope / (top - 1)), 0.3).sum()
+
+        return maximise(log_likelihood, [2.0])[1]
+
+    lower = crossing(profile, found.loglik, 1e7, 50)
+    assert ends(found, "top") == [approx(lower, rel=1e-4), np.inf, "closed", "open"]
+
+
+@pytest.mark.parametrize("size", [999.0, 1001.0, 1e6, 1e9])
+def test_densities_near_their_limits_keep_their_digits(size):
+    """The oracles are a finite product, and the expansion of the Student-t's constant."""
+    counts = nl.Model(lambda n: {"y": pm.NegativeBinomial.dist(3.0, n)}, n=nl.RealNumber(1.0))
+    exact = np.log((size + np.arange(5)) / (size + 3)).sum() - size * np.log1p(3 / size)
+    found = fit(counts, {"y": [5]}, constants={"n": size})
+    assert found.loglik == approx(exact + np.log(3**5 / 120), abs=1e-11)
+    student = nl.Model(lambda n: {"y": pm.StudentT.dist(n)}, n=nl.RealNumber(1.0))
+    exact = stats.norm.logpdf(0) - 1 / (4 * size) + 1 / (24 * size**3)
+    assert fit(student, {"y": [0.0]}, constants={"n": size}).loglik == approx(exact, abs=1e-11)

@@ -179,6 +179,7 @@ def test_a_correlation_of_one_is_a_boundary():
     )
     assert found.loglik == approx(-best.fun, abs=1e-6)
     assert found.params["u_corr"] == approx(1)
+    assert found.conf_int("u_corr")["upper_status"].item() == "bound"
     assert any("omega is singular" in line for line in found.uncertainty.findings())
 
 
@@ -233,3 +234,16 @@ def test_a_method_that_cannot_serve_refuses(dm, method, message):
 def test_bad_declarations(distribution, column, message):
     with pytest.raises(nl.ModelError, match=message):
         one_way().replace(u=nl.RandomEffect(distribution, column))
+
+
+def test_a_cutoff_study_integrates_the_effects_out():
+    frame = grouped().assign(t=lambda f: f.groupby("id").cumcount())
+    study = nl.cutoff_study(nl.DataModel(one_way(), frame, time_col="t"), [2], names="omega")
+    direct = fit(one_way(), frame[frame["t"] <= 2], nl.Laplace())
+    assert study.table["mle"].item() == approx(direct.params["omega"])
+
+
+def test_the_formulas_need_not_name_what_only_an_effect_reads():
+    model = one_way(lambda x, a, b, sigma, u: {"y": pm.Normal.dist(a + b * x + u, sigma)})
+    found, usual = (fit(m, grouped(), nl.Laplace()) for m in (model, one_way()))
+    assert found.loglik == approx(usual.loglik)

@@ -82,7 +82,9 @@ def with_effects(
         prior = np.diag(_prior_sds(effects, uncertainty.natural))[:, effects.coordinate]
         prior[:, :new] = 0.0
         roots = np.concatenate([roots, prior])
-    return uncertainty.extended_by(centre, drift, roots)
+    extended = uncertainty.extended_by(centre, drift, roots)
+    extended.first_fresh = first + new if fresh else None
+    return extended
 
 
 def level_curves(effects: Effects, group: Group) -> dict[str, Curve]:

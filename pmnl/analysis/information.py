@@ -61,7 +61,7 @@ def _direct_rules(law: Law, natural: np.ndarray, directions: int) -> Iterator[Ru
 def _require_regular(law: Law, scores: np.ndarray, masses: np.ndarray, names: list[str]) -> None:
     """A score has mean zero, unless its parameter moves the edge of the support."""
     mean, square = (scores * masses).sum(axis=1), (scores**2 * masses).sum(axis=1)
-    if len(moving := np.flatnonzero((mean**2 > 1e-2 * square + 1e-20).any(axis=1))):
+    if len(moving := np.flatnonzero((mean**2 - 1e-2 * square).sum(axis=1) > 1e-20)):
         raise InputError(
             f"{listing(names[k] for k in moving)} moves the range of {law.outcome.name!r}, so the "
             "Cramér–Rao bound does not hold for it. Pass it as `known`."
@@ -209,6 +209,8 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
     point, size = coordinates.forward(natural), coordinates.size
     if not size:
         raise InputError("Every parameter is known, so there is nothing to bound.")
+    # Once a simplex is used up, its remaining coordinates are 0/0 and move nothing.
+    on_edge, point = ~np.isfinite(point), np.where(np.isnan(point), 0.0, point)
     rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
     root, simulated = np.zeros((size, size)), []
     if dm.effects is not None:
@@ -235,4 +237,5 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
                     raise InputError(f"At these values, the information in {name!r} is not finite.")
                 # A root keeps twice the digits of a weak direction that the sum of squares would.
                 root = np.linalg.qr(np.vstack([root, scores]), mode="r")
-    return CramerRao(dm, Wald(coordinates, point, *_split(root)), root, simulated)
+    pinned = np.linalg.qr(np.vstack([root, np.diag(on_edge)]), mode="r") if on_edge.any() else root
+    return CramerRao(dm, Wald(coordinates, point, *_split(pinned)), root, simulated)

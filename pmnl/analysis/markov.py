@@ -4,6 +4,7 @@ Each conditions on all of an individual's observations in the table at hand, so 
 gets an interpolation or a forecast.
 """
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -163,9 +164,9 @@ class ChainLaw(Law):
         other.laws = [law.part(chosen) for law in self.laws]
         return other
 
-    def cdf(self, natural: np.ndarray, value: np.ndarray) -> np.ndarray:
-        pairs = zip(self.weights, self.laws, strict=True)
-        return np.sum([weight * law.cdf(natural, value) for weight, law in pairs], axis=0)
+    def cdf(self, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        pairs = list(zip(self.weights, [law.cdf(natural) for law in self.laws], strict=True))
+        return lambda value: np.sum([weight * cdf(value) for weight, cdf in pairs], axis=0)
 
     @np.errstate(all="ignore")
     def log_density(self, natural: np.ndarray, value: np.ndarray, censoring: int = 0) -> np.ndarray:

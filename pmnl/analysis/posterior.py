@@ -41,10 +41,6 @@ class Posterior(Uncertainty):
         values = (piece(natural) for piece in pieces(function, len(natural)))
         return np.hstack([[v.mean(axis=0), *_quantiles(v, level)] for v in values])
 
-    def scenarios(self, function: Function, most: int) -> tuple[np.ndarray, np.ndarray]:
-        natural = self.thinned(most)
-        return natural.T[..., None], np.full(len(natural), 1 / len(natural))
-
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         return self.elements()[0] if generator is None else generator.choice(self.natural)
 

@@ -10,9 +10,9 @@ import pandas as pd
 from pmnl.analysis.curves import Curve, outcome_mean
 from pmnl.analysis.effects import with_effects
 from pmnl.analysis.markov import ChainLaw, Smoothed, as_labels, state_names
+from pmnl.analysis.observations import observation_ends, scenarios
 from pmnl.analysis.targets import link_range
 from pmnl.analysis.uncertainty import Function, Uncertainty
-from pmnl.analysis.wald import Wald, normal_quantile
 from pmnl.backend.expressions import DATA, ZERO, Expr, inputs_of
 from pmnl.data.table import Table
 from pmnl.errors import InputError, listing, unknown
@@ -20,10 +20,6 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.objective import in_coordinates
 from pmnl.models.chain import AnyOutcome, ChainOutcome
-
-_SCENARIOS = 500
-_SIMULATIONS = 20_000
-_NUMBERS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -85,37 +81,6 @@ def resolve(dm: DataModel, name: str | None) -> Predicted:
     return Predicted(name, elements[name])
 
 
-def _observation_ends(
-    uncertainty: Uncertainty, law: Law, curve: Function, column: int, probability: float
-) -> np.ndarray:
-    """Quantiles of the outcome, mixed over the uncertainty in the parameters."""
-    levels = np.array([[1 - probability], [1 + probability]]) / 2
-    ends = np.empty((2, curve.count))
-    step = _NUMBERS_AT_ONCE // (_SCENARIOS if law.has_cdf else _SIMULATIONS)
-    for span in (slice(k, k + step) for k in range(0, curve.count, step)):
-        natural, weights = uncertainty.scenarios(curve.part(span), _SCENARIOS)
-        if law.has_cdf:
-            ends[:, span] = law.part(span).quantile(natural, levels, weights)
-            continue
-        generator = np.random.default_rng(0)  # a fit's predictions never change
-        chosen = np.searchsorted(np.cumsum(weights), (np.arange(_SIMULATIONS) + 0.5) / _SIMULATIONS)
-        drawn = law.part(span).draw(natural[:, chosen], generator)[column]
-        ends[:, span] = np.quantile(drawn, levels[:, 0], axis=0, method="inverted_cdf")
-    return ends
-
-
-def _normal_ends(wald: Wald, law: Law, column: int, probability: float) -> np.ndarray:
-    """Normal noise about a normally uncertain centre, whose variances add."""
-    expressions, width = law.outcome.gaussian() or (), len(law.outcome.columns)
-    centre = Predicted("", expressions[column]).curve(law.dm, law.table, law.rows)
-    estimate, se = wald.summarise(centre)
-    root = law.evaluate(expressions[width * (column + 1) :][:width], wald.natural[:, None])
-    margin = normal_quantile(probability) * np.hypot.reduce([se, *root])
-    ends = np.array([estimate - margin, estimate + margin])
-    with np.errstate(over="ignore"):
-        return np.exp(ends) if law.outcome.family == "LogNormal" else ends
-
-
 def _band(
     dm: DataModel,
     uncertainty: Uncertainty,
@@ -135,10 +100,7 @@ def _band(
         known = np.flatnonzero(np.isfinite(band).all(axis=0))
         law = what.law(dm, table, rows[known], uncertainty.choose(None))
         curve = what.curve(dm, table, rows[known])
-        if isinstance(uncertainty, Wald) and what.outcome.gaussian() is not None:
-            band[1:, known] = _normal_ends(uncertainty, law, what.column, probability)
-        else:
-            band[1:, known] = _observation_ends(uncertainty, law, curve, what.column, probability)
+        band[1:, known] = observation_ends(uncertainty, law, curve, what.column, probability)
         band[1:, known] = as_labels(what.outcome, band[1:, known])
     return band
 
@@ -199,11 +161,11 @@ def density(
         what.law(dm, dm.table, rows, uncertainty.choose(None)),
         what.curve(dm, dm.table, rows),
     )
-    low, high = _observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
+    low, high = observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
     # Just inside the ends, where censoring may put a probability that is no density.
     values = np.linspace(low, high, 301) + (high - low) * np.linspace(1e-9, -1e-9, 301)
     values = np.unique(np.round(values)) if what.outcome.discrete else values
-    natural, weights = uncertainty.scenarios(curve, _SCENARIOS)
+    natural, weights = scenarios(uncertainty, law, curve)
     each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]
     with suppress(InputError):  # labels that are no numbers stay as positions
         values = as_labels(what.outcome, values)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pmnl.analysis.contour import solve_ends
-from pmnl.analysis.targets import Target
+from pmnl.analysis.targets import CORRELATION, Target
 from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, unclosed
 from pmnl.analysis.wald import Wald, normal_quantile
 from pmnl.analysis.walk import BetterOptimumError, Station, Walk
 from pmnl.backend import operations as ops
-from pmnl.backend.expressions import PARAMETER, Expr, apply, variable
+from pmnl.backend.expressions import PARAMETER, Expr, apply, inputs_of, variable
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Optimum
@@ -91,6 +91,17 @@ class Profiled(Wald):
         expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
         return list(map(_unwrapped, expressions, (t.range for t in targets)))
 
+    def _walk(self, target: Target, inner: Expr, estimate: float, radius: float) -> Walk:
+        """A quantity that runs away with a parameter can be too large out there to step from. So
+        its walk starts where that parameter's profile has just begun to rise."""
+        if inner.op is not ops.INPUT and estimate in target.range:
+            used = inputs_of([inner], PARAMETER)
+            for limit in (limit for limit in self.limits if limit.coordinate in used):
+                own = Walk(self.optimum, variable(PARAMETER, limit.coordinate))
+                if limit.path is not None and own.end(-limit.side, min(0.005, radius**2 / 40))[1]:
+                    return Walk(self.optimum, inner, own.last)
+        return Walk(self.optimum, inner)
+
     def _end(self, target: Target, estimate: float, side: int, radius: float) -> End:
         ((inner, outer),) = self._split([target])
         limit = target.range[side > 0]
@@ -98,9 +109,9 @@ class Profiled(Wald):
             limit = self.coordinates.limits[side > 0][target.element]
         if not inner.depends:
             return End(estimate, "closed")
-        if estimate == limit:
+        if estimate == limit or (target.range == CORRELATION and abs(estimate - limit) < 1e-9):
             return unclosed(limit)
-        walk = Walk(self.optimum, inner)
+        walk = self._walk(target, inner, estimate, radius)
         value, closed = walk.end(side, radius**2 / 2)
         if np.isnan(value):
             return FAILED
@@ -173,7 +184,9 @@ class Profiled(Wald):
         radius, stations = normal_quantile(level), []
         try:
             if better is None:
-                stations = _trace(Walk(self.optimum, inner), radius, estimate, target.range)
+                stations = _trace(
+                    self._walk(target, inner, estimate, radius), radius, estimate, target.range
+                )
         except BetterOptimumError as found:
             better, ends = self._report(target, found.station), [FAILED, FAILED]
         points = np.reshape([station.point for station in stations], (-1, len(self.point)))

@@ -20,6 +20,8 @@ from pmnl.models.operators import plain_operators
 from pmnl.parameters.base import element_names
 from pmnl.parameters.learned import Learned
 
+CORRELATION = (-1.0, 1.0)
+
 
 def link_range(expression: Expr) -> tuple[float, float]:
     """The range that an expression's last step confines it to."""
@@ -80,7 +82,9 @@ def select(model: Model, names: str | Iterable[str] | None) -> list[Target]:
             if name != whole and name not in elements:
                 raise InputError(unknown("element", name, elements))
             chosen = elements if name == whole else {name: elements[name]}
-            targets += [Target(k, e, link_range(e)) for k, e in chosen.items()]
+            correlations = (f"{k}_corr" for k, u in model.graph.effects.items() if u.size > 1)
+            own = CORRELATION if whole in correlations else None
+            targets += [Target(k, e, own or link_range(e)) for k, e in chosen.items()]
         elif whole in model.quantities:
             raise InputError(f"{name!r} varies with the data. Use predict(outcome={name!r}).")
         else:

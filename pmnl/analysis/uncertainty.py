@@ -68,13 +68,6 @@ class Uncertainty(ABC):
     def band(self, function: Function, level: float, ends: tuple[float, float]) -> np.ndarray:
         """Estimates, lower ends and upper ends, for a function confined between `ends`."""
 
-    @abstractmethod
-    def scenarios(self, function: Function, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Weighted parameter values that stand for the uncertainty in each of a function's results.
-
-        They have shape (elements, scenarios, 1 or count), and there are at most `most`.
-        """
-
     def alternatives(self, level: float) -> list[tuple["Uncertainty", float]]:
         """Other fits within the data's reach, each with a level, whose bands a band must cover."""
         return []

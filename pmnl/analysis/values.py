@@ -13,23 +13,33 @@ from pmnl.models.model import Model
 
 
 class Named(dict):
-    """A dict of the parameters, in which named quantities can be looked up too.
+    """A dict of the parameters, in which their elements and named quantities can be looked up too.
 
     They are not among its keys, so it can serve as `start=` or `constants=`.
     """
 
-    def __init__(self, parameters: dict[str, Any], derived: list[str], find: Callable[[str], Any]):
+    def __init__(
+        self,
+        parameters: dict[str, Any],
+        elements: dict[str, float],
+        derived: list[str],
+        find: Callable[[str], Any],
+    ):
         super().__init__(parameters)
-        self._derived, self._find = derived, find
+        self._elements, self._derived, self._find = elements, derived, find
 
     def __missing__(self, name: str) -> Any:
-        if name not in self._derived:
+        if name not in self._derived and name not in self._elements:
             raise KeyError(unknown("parameter or quantity", name, [*self, *self._derived]))
-        return self._find(name)
+        return self._elements[name] if name in self._elements else self._find(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        known = name in self or name in self._derived or name in self._elements
+        return self[name] if known else default
 
     def __reduce__(self) -> tuple:
         found = {name: self[name] for name in self._derived}
-        return Named, (dict(self), self._derived, found.__getitem__)
+        return Named, (dict(self), self._elements, self._derived, found.__getitem__)
 
 
 def estimate_table(
@@ -64,4 +74,18 @@ def by_name(
         shape = model.quantity(name).shape
         return values.reshape(shape) if shape else float(values[0])
 
-    return Named(fixed.unflatten(flat), model.derived, find)
+    elements = dict(zip(fixed.element_names, flat.tolist(), strict=True))
+    return Named(fixed.unflatten(flat), elements, model.derived, find)
+
+
+def off_edges(model: Model, estimates: Named) -> dict[str, Any]:
+    """Leave out the estimates that no search can start from, such as a variance of 0."""
+    kept = dict(estimates)
+    for name in kept.keys() & model.fixed_effects.names:
+        parameter = model.fixed_effects.parameters[name]
+        if np.shape(kept[name]) == parameter.value.shape:
+            try:
+                parameter.check(np.asarray(kept[name]), name, True)
+            except ValueError:
+                del kept[name]
+    return kept

@@ -1,5 +1,6 @@
 """The delta method around one point."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from statistics import NormalDist
@@ -72,6 +73,7 @@ class Wald(Uncertainty):
         function = row_function(coordinates.natural, coordinates.size)
         self._rates = function.slopes(point[:, None], directions, {}, directions.shape[1]).T
         self._paths = [limit.path for limit in limits if limit.path is not None]
+        self.first_fresh: int | None = None  # from here on, a long vector is for new levels
         self._directions, self.own_rates = directions, self._rates[:0]
 
     def extended_by(self, centre: np.ndarray, drift: np.ndarray, roots: np.ndarray) -> "Wald":
@@ -146,25 +148,15 @@ class Wald(Uncertainty):
         margin = normal_quantile(level) * se
         return np.array([values, *(_on_scale(values, k * margin, *ends) for k in (-1, 1))])
 
-    def scenarios(self, function: Any, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Gauss–Hermite nodes along the direction in which each result is least certain."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(min(most, 41))
-        count = self.spread.shape[1]
-        rates = self._rates[: count + len(self.own_rates)]
-        slopes = function.slopes(self.natural, rates)
-        size = np.hypot.reduce(slopes, axis=0, initial=0.0)
-        unit = np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
-        points = self.point + nodes[:, None, None] * (self.spread @ unit[:count]).T
-        natural = np.moveaxis(
-            self.coordinates.backward(np.clip(points, *self.coordinates.box)), -1, 0
-        )
-        if len(self.natural) > len(natural):
-            centre, along = (
-                function.lift(x[..., None])[len(natural) :] for x in (self.natural, rates.T)
-            )
-            effects = centre[:, None] + nodes[:, None] * (along * unit).sum(axis=1, keepdims=True)
-            natural = np.concatenate([natural, effects])
-        return natural, weights / weights.sum()
+    @property
+    def spread_rates(self) -> np.ndarray:
+        """How `natural` changes along each independent direction of spread."""
+        return self._rates[: self.spread.shape[1] + len(self.own_rates)]
+
+    def displaced(self, steps: np.ndarray) -> np.ndarray:
+        """The natural elements some standard errors away, given along the last axis."""
+        points = self.point + steps @ self.spread.T
+        return self.coordinates.backward(np.clip(points, *self.coordinates.box))
 
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         return self.natural.copy()
@@ -195,8 +187,8 @@ class Wald(Uncertainty):
             if len(moved := np.flatnonzero(direction))
         ]
 
-    def findings(self) -> list[str]:
-        """Say which parameters the data do not determine."""
+    def findings(self, unlimited: Sequence[str] = ()) -> list[str]:
+        """Say which parameters the data do not determine. Those `unlimited` have no end at all."""
         lines, coordinates = [], self.coordinates
         flat = self.flat_directions()
         if alone := [name for direction in flat if len(direction) == 1 for name in direction]:
@@ -220,6 +212,10 @@ class Wald(Uncertainty):
                 span = fixed.spans[owner]
                 edge = fixed.parameters[owner].describe_edge
                 lines.append(edge(owner, fixed.element_names[span], values[span]))
+            elif name in alone:
+                continue
+            elif name in unlimited:
+                lines.append(f"Not identified: {name}. The data set no bound on either side.")
             elif np.isinf(value):
                 which = "a lower" if side > 0 else "an upper"
                 lines.append(

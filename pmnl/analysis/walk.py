@@ -39,10 +39,10 @@ class Walk:
 
     A coordinate is simply held. Any other quantity is tied to an extra coordinate c by a spring,
     ``stiffness * (q - c)**2 / 2``. Whatever the stiffness, the minimum lies exactly on the profile,
-    though at a value of q a little short of c.
+    though at a value of q a little short of c. The walk starts at the optimum, or else at `origin`.
     """
 
-    def __init__(self, optimum: Optimum, quantity: Expr):
+    def __init__(self, optimum: Optimum, quantity: Expr, origin: Station | None = None):
         self.optimum, size = optimum, len(optimum.point)
         self.search = new_search(optimum.objective, optimum.typical)
         self.search.past_ridges = bool(optimum.limits)
@@ -53,11 +53,12 @@ class Walk:
                 self.search = replace(self.search, lower=ends[0], upper=ends[1])
         self.is_coordinate = quantity.op is ops.INPUT
         self._quantity = Composite(quantity, [], (), size)
-        value, gradient = self._quantity(optimum.point, 1)
-        self.start = self.last = Station(float(value), 0.0, 0.0, optimum.point)
+        point, rise = (origin.point, origin.rise) if origin else (optimum.point, 0.0)
+        value, gradient = self._quantity(point, 1)
+        self.start = self.last = Station(float(value), rise, 0.0, point)
         self.index = quantity.value if self.is_coordinate else size
         se = np.linalg.norm(gradient @ optimum.spread)
-        magnitude = float(np.abs(gradient) @ self.search.magnitudes(optimum.point)) or 1.0
+        magnitude = float(np.abs(gradient) @ self.search.magnitudes(point)) or 1.0
         loose = [*optimum.flat.T, *(np.eye(size)[limit.coordinate] for limit in optimum.limits)]
         self.scale = magnitude
         self.first_step = min(se, magnitude) if se > 0 else magnitude / 8
@@ -80,9 +81,6 @@ class Walk:
                 has_units=has_units,
                 typical=typical,
             )
-        self._returning = (
-            optimum.limits and self.is_coordinate and self.search.has_units[self.index]
-        )
         self._others = np.arange(len(self.search.lower)) != self.index
 
     def _sprung(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
@@ -135,6 +133,14 @@ class Walk:
         self.last = self._station(state)
         return self.last
 
+    def _longest(self, value: float, side: int) -> float:
+        """On the way back from a limit, doubling strides would leap the middle of the range."""
+        if not (self.optimum.limits and self.is_coordinate):
+            return np.inf
+        if self.search.has_units[self.index]:
+            return 0.75 * abs(value) if side * value < -self.search.typical[self.index] else np.inf
+        return max(3.0, abs(value) / 2)
+
     def _edge(self, side: int) -> float:
         return float((self.search.upper if side > 0 else self.search.lower)[self.index])
 
@@ -151,8 +157,7 @@ class Walk:
                 if inside.value == self._edge(side):
                     return inside.value, False
                 step = min(step, max(self._advance(inside, side, height), step / 4))
-                if self._returning and side * inside.value < -self.search.typical[self.index]:
-                    step = min(step, 0.75 * abs(inside.value))  # or it would leap past zero
+                step = min(step, self._longest(inside.value, side))
                 value = side * min(side * inside.value + step, side * self._edge(side))
             else:
                 value = _between(inside, outside, height, smooth=not self.optimum.kinked)
@@ -169,7 +174,7 @@ class Walk:
                 if step > 1e-12 * max(abs(inside.value), self.first_step):
                     step /= 4
                     continue
-                return inside.value, False  # the density ends here
+                return inside.value if np.isinf(found.rise) else np.nan, False  # the density ends
             narrow = outside is not None and abs(outside.value - inside.value) < 1e-9 * step
             if narrow and abs(found.rise - height) >= 1e-2 and found.rise < height and retries:
                 # The outer station had lost its way: reached from here, the profile is lower.

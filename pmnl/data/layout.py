@@ -29,14 +29,17 @@ class Observations:
     def limit(self, side: int) -> np.ndarray:
         """Where each row would be censored on one side, or an infinity.
 
-        One value shared by all censored rows, with no other row beyond it, is a detection limit
-        that applies to every row. Otherwise only the censored rows' limits are known.
+        A row that was not censored has an unknown limit beyond its value. It gets a fixed draw from
+        the reverse Kaplan–Meier estimate of the limits (Davison and Hinkley 1997, section 3.5). So
+        a detection limit that all censored rows share applies to every row.
         """
-        values, flagged = self.values[0], self.censoring == side
-        shared = np.unique(values[flagged])
-        if len(shared) == 1 and (side * (values - shared) >= 0).all():
-            return np.full(len(values), shared[0])
-        return np.where(flagged, values, -side * np.inf)
+        reach, flagged = -side * self.values[0], self.censoring == side
+        order = np.lexsort([flagged, reach])
+        surviving = np.cumprod(1 - flagged[order] / np.arange(len(order), 0, -1))
+        chance = surviving * np.random.default_rng(0).uniform(size=len(order))
+        limits = np.empty(len(order))
+        limits[order] = np.append(reach[order], np.inf)[np.searchsorted(-surviving, -chance)]
+        return -side * np.where(flagged, reach, limits)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,10 @@ def _conclude(search: Search, objective: Objective, found: Settled, iterations: 
     moving = ~coordinates.redundant
     moving[[*flat, *limits]] = False
     if search.boxed:
+        # The slope by an SD is 0 at 0, so the search only approaches that bound.
+        close = 1e-6 * np.fmin(np.abs(state.hessian.diagonal()) ** -0.5, search.magnitudes(point))
+        for bound in (search.lower, search.upper):
+            point = np.where(moving & (np.abs(point - bound) < close), bound, point)
         for i in np.flatnonzero(
             moving & ((point <= search.lower) | (point >= search.upper))
         ).tolist():

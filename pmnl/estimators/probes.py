@@ -14,6 +14,7 @@ from pmnl.estimators.base import Limit
 from pmnl.estimators.newton import Search, State, equilibrated, newton_step, noise
 
 _LEVEL = 1e-9  # a change in the objective that counts as none
+_NEAR_ENOUGH = 1e-8  # to the limit, for a point that stands for it
 _GAIN = 1e-6  # an improvement worth restarting from
 
 
@@ -38,8 +39,9 @@ def suspects(search: Search, state: State, moving: np.ndarray) -> list[int]:
     values, vectors = equilibrated(hessian)
     sizes = search.magnitudes(state.point)[moving]
     loose = np.sqrt(vectors**2 @ (1 / np.maximum(np.abs(values), 1e-18))) / sizes
-    loose[np.abs(hessian.diagonal()) < 1e-300] = np.inf
-    chosen = loose > 5
+    # One with no curvature at all comes last, or it would get the credit for the others' drift.
+    idle = np.abs(hessian.diagonal()) < 1e-300
+    chosen, loose = (loose > 5) | idle, np.where(idle, 0.0, loose)
     step, decrement, convex = newton_step(gradient, hessian)
     if values[0] < 1e-10 or decrement > 1e-8 or not convex:
         chosen[np.argmax(np.abs(vectors[:, 0]) / sizes)] = True
@@ -179,7 +181,10 @@ def probe(search: Search, state: State, i: int, free: np.ndarray) -> Finding:
         return Finding(end, limit=Limit(i, best.side, None))
     if len(best.states) < 3 or best.states[-2].value - end.value > 1e-3:
         return Finding(end)
-    return Finding(end, limit=Limit(i, best.side, np.array([s.point for s in best.states[-3:]])))
+    path = np.array([s.point for s in best.states[-3:]])
+    if not search.has_units[i]:  # no further out than it need be, where formulas round to 0 or 1
+        end = next(s for s in best.states if s.value < end.value + _NEAR_ENOUGH)
+    return Finding(end, limit=Limit(i, best.side, path))
 
 
 @dataclass

@@ -16,7 +16,7 @@ from pmnl.analysis import effects, markov, prediction
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
-from pmnl.analysis.values import by_name
+from pmnl.analysis.values import Named, by_name, off_edges
 from pmnl.display import Summarised, Summary
 from pmnl.errors import (
     ConvergenceWarning,
@@ -278,13 +278,15 @@ def fit_model(
     """Fit a model to its data.
 
     `start` replaces initial values and `constants` holds values fixed. Each maps parameters, or
-    elements such as ``"beta[0]"``, to natural values. A fit that has not converged is returned
-    with a `ConvergenceWarning`.
+    elements such as ``"beta[0]"``, to natural values. With ``start=fit.params``, an estimate that
+    no search can start from, such as a variance of 0, keeps its initial value. A fit that has not
+    converged is returned with a `ConvergenceWarning`.
     """
     if not isinstance(dm, DataModel):
         raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
     if not isinstance(method, Method):
         raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
+    start = off_edges(dm.model, start) if isinstance(start, Named) else start
     fit = Fit(dm, method, method.estimate(dm, start, constants))
     if not fit.converged:
         message = f"{type(method).__name__} did not converge. {' '.join(fit.estimate.problems)}"

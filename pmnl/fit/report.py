@@ -84,7 +84,8 @@ def summarise(
         facts["iterations"] = estimate.iterations
     table = _estimates(estimate, uncertainty, kind)
     if isinstance(uncertainty, Profiled):
-        verdict += uncertainty.findings()
+        unlimited = table.index[(table["lower"] == -np.inf) & (table["upper"] == np.inf)]
+        verdict += uncertainty.findings(list(unlimited) if kind == "profile" else [])
         table = table.rename(columns={"se": "conditional se"}) if uncertainty.limits else table
     elif isinstance(estimate, Draws):
         facts |= {"draws": "{} chains × {:,}".format(*estimate.natural.shape), **estimate.settings}
@@ -130,7 +131,8 @@ def add_effects(
         if abs(check.loglik - loglik) > allowance + 3 * check.se:
             verdict += (
                 f"The approximation is poor: importance sampling puts the log-likelihood at "
-                f"{check.loglik:.2f}, not {loglik:.2f}. Use MCMC(), or quadrature with more nodes.",
+                f"{check.loglik:.2f}, not {loglik:.2f}. Use quadrature with more nodes, "
+                "GridQuadrature() if the effects have two modes, or MCMC().",
             )
         elif not check.se < allowance:
             verdict += ("Importance sampling is too noisy here to check the approximation.",)

@@ -83,11 +83,15 @@ class DataModel(Summarised):
             raise InputError(f"Expected a Model, not {model!r}. Decorate it with @nl.model.")
         named = zip(ROLES, (amt_col, rate_col, cmt_col, ii_col, addl_col, ss_col), strict=True)
         dosing = {role: column for role, column in named if column is not None}
-        if dosing and not model.graph.systems:
-            raise DataError(f"{listing(dosing.values())} describes doses, which only nl.ode takes.")
         columns = (primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col)
-        self.layout = Layout(*columns, outcomes, dosing if model.graph.systems else None)
-        table = Table(frame, primary_id)
+        self._pair(model, Layout(*columns, outcomes, dosing), Table(frame, primary_id))
+
+    def _pair(self, model: Model, layout: Layout, table: Table) -> None:
+        if layout.dosing and not model.graph.systems:
+            raise DataError(
+                f"{listing(layout.dosing.values())} is for doses, which only nl.ode takes."
+            )
+        self.layout = replace(layout, dosing=(layout.dosing or {}) if model.graph.systems else None)
         if model.graph.systems:
             model = by_occasion(model, self.layout, table)
         else:
@@ -148,6 +152,12 @@ class DataModel(Summarised):
         """The same model and layout on other rows, such as a subset or a simulation."""
         other = object.__new__(DataModel)
         other.__setstate__(self.__getstate__() | {"table": Table(frame, self.primary_id)})
+        return other
+
+    def with_model(self, model: Model) -> DataModel:
+        """The same data and layout under another model."""
+        other = object.__new__(DataModel)
+        other._pair(model, self.layout, Table(self.table.frame, self.primary_id))
         return other
 
     def thinned(self, rows: int) -> DataModel:
@@ -216,8 +226,8 @@ class DataModel(Summarised):
 
         Omitted parameters take their initial values, and random effects are drawn afresh.
         Missing outcomes stay missing, unless every
-        one is, which marks a design to fill in. With `cens_col`, a limit that all censored rows
-        share applies to every row; otherwise each censored row keeps its own.
+        one is, which marks a design to fill in. With `cens_col`, each censored row keeps its
+        limit, and each other row is given one from among those beyond its value.
         """
         from pmnl.likelihood.simulation import simulations
 

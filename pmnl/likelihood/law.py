@@ -1,12 +1,13 @@
 """One outcome's distribution at some rows, as numbers: densities, draws, quantiles and means."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pmnl.backend.expressions import Expr
+from pmnl.backend.expressions import DATA, PARAMETER, Expr, ordered, substitute, variable, variables
 from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
@@ -23,19 +24,31 @@ def _rank(x: np.ndarray) -> np.ndarray:
     return np.where(bits < 0, _SIGN - bits, bits)
 
 
-def first_true(holds: Any, low: np.ndarray, high: np.ndarray, steps: int = 64) -> np.ndarray:
+def first_true(holds: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The least float in (low, high] at which a monotone condition holds, by bisection.
 
     Halving the count of floats rather than the distance needs no bracket and no scale.
     """
     below, above = _rank(np.array(low, float)), _rank(np.array(high, float))
-    for _ in range(steps):
+    for _ in range(64):
         middle = (below >> 1) + (above >> 1) + (below & above & 1)
         if (middle == below).all():
             break
         found = holds(_rank(middle).view(float))
         below, above = np.where(found, below, middle), np.where(found, middle, above)
     return _rank(above).view(float)
+
+
+def _apart_from(outputs: tuple[Expr, ...], value: Expr) -> tuple[tuple[Expr, ...], ...]:
+    """The largest parts that do not involve `value`, and `outputs` with those as parameters."""
+    varying = {value}
+    fixed: dict[Expr, None] = {}
+    for node in ordered(outputs):
+        if any(arg in varying for arg in node.args):
+            varying.add(node)
+            fixed |= dict.fromkeys(arg for arg in node.args if arg.depends and arg not in varying)
+    stand_ins = dict(zip(fixed, variables(PARAMETER, len(fixed)), strict=True))
+    return tuple(fixed), substitute(outputs, stand_ins)
 
 
 class Law:
@@ -84,24 +97,47 @@ class Law:
     def has_cdf(self) -> bool:
         return self.outcome.log_cdf() is not None
 
-    def cdf(self, natural: np.ndarray, value: np.ndarray) -> np.ndarray:
-        value = np.floor(value) if self.outcome.discrete else value
-        return np.exp(self.evaluate(self.outcome.log_cdf(), natural, value)[0])
+    def cdf(self, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function of the value. What that leaves unchanged, such as an ODE, is computed once."""
+        position = len(self.dm.features)
+        fixed, rest = _apart_from(self.outcome.log_cdf() or (), variable(DATA, position))
+        held, function = self.evaluate(fixed, natural), row_function(rest, len(fixed))
 
-    def quantile(self, natural: np.ndarray, level: np.ndarray, weights: Any = None) -> np.ndarray:
-        """Quantiles; with `weights`, of the mixture over the parameters' second axis."""
+        def probability(value: np.ndarray) -> np.ndarray:
+            value = np.floor(value) if self.outcome.discrete else value
+            return np.exp(function(held, {position: value}, len(self.rows))[0])
+
+        return probability
+
+    def _search(self, reached: Any, shape: tuple[int, ...]) -> np.ndarray:
+        edge = 2.0**53 if self.outcome.discrete else 1e150
+        found = first_true(reached, np.full(shape, -edge), np.full(shape, edge))
+        return np.select([np.abs(found) < 1e-300, found == edge], [0.0, np.nan], found)
+
+    def quantile(self, natural: np.ndarray, level: np.ndarray) -> np.ndarray:
+        shape, cdf = (*level.shape[:-1], len(self.rows)), self.cdf(natural)
+        return self._search(lambda value: cdf(value) >= level, shape)
+
+    def mixed_quantile(
+        self, natural: np.ndarray, weights: np.ndarray, level: np.ndarray
+    ) -> np.ndarray:
+        """Quantiles, shape (levels, rows), of the mixture over the parameters' second axis."""
+        cdf = self.cdf(natural[:, :, None])
 
         def reached(value: np.ndarray) -> np.ndarray:
-            if weights is None:
-                return self.cdf(natural, value) >= level
-            each = self.cdf(natural[:, :, None], value)
+            each = cdf(value)
             valid = np.tensordot(weights, ~np.isnan(each), 1)
             return (np.tensordot(weights, np.nan_to_num(each), 1) >= level * valid) & (valid > 0.5)
 
-        edge = 2.0**53 if self.outcome.discrete else 1e150
-        level = np.broadcast_to(level, (*level.shape[:-1], len(self.rows)))
-        found = first_true(reached, np.full(level.shape, -edge), np.full(level.shape, edge))
-        return np.select([np.abs(found) < 1e-300, found == edge], [0.0, np.nan], found)
+        # A narrow mixture's quantiles lie near those of one member, which are cheap to find.
+        member, tail = natural[:, weights.argmax()], np.minimum(level, 1 - level)
+        low, high = self.quantile(member, np.array([level - tail / 2, level + tail / 2]))
+        if not (reached(high) & ~reached(low := low - self.outcome.discrete)).all():
+            return self._search(reached, low.shape)
+        for _ in range(int(np.log2((high - low).max())) + 2 if self.outcome.discrete else 22):
+            found = reached(middle := (low + high) / 2)
+            low, high = np.where(found, low, middle), np.where(found, middle, high)
+        return np.floor(high) if self.outcome.discrete else high
 
     @cached_property
     def can_draw(self) -> bool:

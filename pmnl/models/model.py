@@ -39,8 +39,10 @@ def _arguments(formulas: Callable, declarations: Mapping[str, Any]) -> dict[str,
     signature = inspect.signature(formulas).parameters.values()
     named = {p.name: p for p in signature if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature)
+    given = [*declarations.values(), *(p.default for p in named.values())]
+    read = {name for effect in given if isinstance(effect, RandomEffect) for name in effect.needs}
     for name, declaration in declarations.items():
-        if name not in named and not takes_any:
+        if name not in named and name not in read and not takes_any:
             raise ModelError(unknown("argument", name, named, "in the formulas"))
         if not isinstance(declaration, Declaration):
             raise ModelError(
@@ -117,6 +119,9 @@ class Model(Summarised):
                     for name, declared in self.declarations.items()
                     if isinstance(declared, RandomEffect)
                 }
+                taken = inspect.signature(self.formulas).parameters
+                if not any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+                    arguments = {name: v for name, v in arguments.items() if name in taken}
                 return self.formulas(**arguments)
         except Exception as error:
             raise explain(error) from error

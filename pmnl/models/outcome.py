@@ -10,6 +10,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.tensor import TensorVariable
 
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, inputs_of
+from pmnl.backend.log_gamma import pair_log_gammas
 from pmnl.errors import ModelError
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
@@ -83,7 +84,8 @@ class Outcome:
         return self._expressions[key]
 
     def log_density(self, censoring: int = 0) -> Expr:
-        return self._cached(int(censoring), lambda: self.log_density_graph(censoring))[0]
+        (lowered,) = self._cached(int(censoring), lambda: self.log_density_graph(censoring))
+        return pair_log_gammas(lowered)
 
     def features(self) -> list[int]:
         """The features that the likelihood reads."""

@@ -72,6 +72,12 @@ class RandomEffect:
         if not self.columns or len(set(self.columns)) < len(self.columns):
             raise ModelError(f"`column` must name distinct columns, not {column!r}.")
 
+    @property
+    def needs(self) -> list[str]:
+        """The declarations that its distribution reads."""
+        fixed = is_distribution(self.distribution)
+        return [] if fixed else list(inspect.signature(self.distribution).parameters)
+
     def trace(self, argument: str, available: Mapping[str, Any]) -> "Effect":
         name, distribution = self.name or argument, self.distribution
         if not is_distribution(distribution):

@@ -13,6 +13,7 @@ from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.dynamics.ode import Solve
 from pmnl.errors import InputError, unknown
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.dynamics import clock_restarts
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
@@ -112,6 +113,8 @@ class Series:
     def is_smooth(self, rows: np.ndarray, level: str = "individual") -> bool:
         """Whether the prediction for `rows` is one function of `x`, known between them too."""
         if self.x is None or self.x in self._factors or self._by_row:
+            return False
+        if self.dm.model.graph.systems and clock_restarts(self.dm.layout, self.dm.table, rows[0]):
             return False
         groups = self.dm.effects.groups if self.dm.effects and level == "individual" else []
         keys = {column for group in groups for column in group.grouping.columns}

@@ -13,6 +13,7 @@ from pmnl.analysis.values import estimate_table
 from pmnl.analysis.wald import normal_quantile
 from pmnl.errors import InputError, check_fraction, listing
 from pmnl.estimators.base import Method, Values
+from pmnl.estimators.laplace import Laplace
 from pmnl.estimators.mle import MLE
 from pmnl.fit.fit import Fit, fit_model
 from pmnl.likelihood.data_model import DataModel
@@ -23,6 +24,10 @@ from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
 
 Names = str | Iterable[str] | None
+
+
+def maximiser(dm: DataModel) -> Method:
+    return MLE() if dm.effects is None else Laplace()
 
 
 def flat_names(dm: DataModel, names: Names) -> list[str]:
@@ -48,7 +53,7 @@ class _Analysis:
 
     def __call__(self, cutoff: float, seed: int) -> tuple[pd.DataFrame, Fit, Fit | None]:
         part = until(self.dm, cutoff)
-        mle, sampled = fit_model(part, MLE(), self.start, self.constants), None
+        mle, sampled = fit_model(part, maximiser(part), self.start, self.constants), None
         table = mle.conf_int(self.names, self.level).rename(columns={"estimate": "mle"})
         table.insert(1, "se", estimate_table(part.model, mle.uncertainty, False)["se"])
         if self.truth is not None:

@@ -103,7 +103,7 @@ def _moved(dm: DataModel, parameter: str, side: str, bound: float) -> DataModel:
     argument = next(
         k for k, d in model.declarations.items() if d is old and parameter in (k, d.name)
     )
-    return DataModel(model.replace(**{argument: new}), dm.table.frame, **vars(dm.layout))
+    return dm.with_model(model.replace(**{argument: new}))
 
 
 @dataclass(frozen=True)

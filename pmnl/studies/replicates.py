@@ -12,10 +12,9 @@ import pandas as pd
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, check_count, check_fraction
 from pmnl.estimators.base import Values
-from pmnl.estimators.mle import MLE
 from pmnl.fit.fit import fit_model
 from pmnl.likelihood.data_model import DataModel
-from pmnl.studies.cutoffs import Names, flat_names
+from pmnl.studies.cutoffs import Names, flat_names, maximiser
 from pmnl.studies.runner import Result, attempt, run
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
@@ -86,7 +85,7 @@ class _Replicate:
         return seed, [attempt(self._intervals, data, cutoff) for cutoff in self.schedule]
 
     def _intervals(self, data: DataModel, cutoff: float) -> list | None:
-        fit = fit_model(until(data, cutoff), MLE(), self.start, self.constants)
+        fit = fit_model(until(data, cutoff), maximiser(data), self.start, self.constants)
         if not fit.converged:
             return None
         return fit.conf_int(self.names, self.level)[_COLUMNS].to_numpy().tolist()
