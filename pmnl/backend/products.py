@@ -8,6 +8,7 @@ their derivatives, and one compiled loop carries a vector of them along the bloc
 import ctypes
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ import numpy as np
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, upper_hessian
 from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, inputs_of
-from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, compile_kernel, kernel
+from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, compile_kernel, in_threads, kernel
 from pmnl.backend.sums import Derivatives, RowSum, without_tables
 
 MOST_STATES = 30
-Entry = tuple[int, int, int, int]  # as `products_loop` describes
+Entry = tuple[int, int, int, int]  # as `jets` describes
+_SHARED_ROWS = 20_000  # past this, two threads share a lone block
+_LOOP_FILES = ("products_loop.py", "jets.py", "uniformisation.py")
 
 
 @dataclass(frozen=True)
@@ -121,14 +124,20 @@ class ProductKernel(Kernel):
         dense = _exponential_table(list(entries[1]), states, order) if form.continuous else []
         position = {entry: k for k, entry in enumerate(dense)}
         places = [(position[e], position[e[0], e[0], *e[2:]]) for e in entries[1] if dense]
-        self._arrays = [np.array(list(a), np.int64) for a in (*entries, self.active, dense, places)]
-        start, move, emit, active, table, place = (a.ctypes.data for a in self._arrays)
         count = len(self.active)
+        transposed = [(b, a, i, j) for a, b, i, j in dense or entries[1]]
+        keys = [(-1, -1), *((i, -1) for i in range(count))]
+        keys += [(i, j) for j in range(count) for i in range(j + 1)]
+        column = [(state, 0, *key) for state in range(states) for key in keys[: size(count)]]
+        tables = (*entries, self.active, dense, places, transposed, column)
+        self._arrays = [np.array(list(a), np.int64) for a in tables]
+        start, move, emit, active, *addresses = (a.ctypes.data for a in self._arrays)
+        self._kept = states * (size(count) + 1) + 1
         self.width = size(count) + (len(slots) - count) * (order > 0)
         self.cost = 4 * states * size(count) + 20 * len(dense)
         head = [states, count, size(count), len(slots), len(outputs), self.width]
         head += [len(entries[0]), start, len(entries[1]), move, len(entries[2]), emit, active]
-        head += [form.continuous, rate_slots, size(rate_slots), len(dense), table, place]
+        head += [form.continuous, rate_slots, size(rate_slots), len(dense), *addresses]
         self._plan = np.array(head, np.int64)
 
     def _row_callback(self) -> Any:
@@ -153,7 +162,8 @@ class ProductKernel(Kernel):
             self._row_address = (
                 self._rows.address() or ctypes.cast(self._callback, ctypes.c_void_p).value
             )
-            source = Path(__file__).with_name("products_loop.py").read_text("utf-8")
+            source, *used = (Path(__file__).with_name(n).read_text("utf-8") for n in _LOOP_FILES)
+            source += f"# {sha256(''.join(used).encode()).hexdigest()}\n"  # for the cache's key
             self._plain = self._guarded = compile_kernel(source)
 
     def address(self) -> int | None:
@@ -162,12 +172,27 @@ class ProductKernel(Kernel):
 
     def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
         self.compile()
-        extra = np.array([self._row_address, self._plan.ctypes.data], np.int64)
+        extra = np.array([self._row_address, self._plan.ctypes.data, 0, 0], np.int64)
         return np.append(super().task(blocks, first, last), extra)
 
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         self.compile()  # a recursion cannot run on whole arrays
-        return super().__call__(slots, blocks)
+        if blocks.count > 1 or blocks.bounds[1] - blocks.bounds[0] <= _SHARED_ROWS:
+            return super().__call__(slots, blocks)
+        from pmnl.backend.products_loop import HEAD, JOIN, TAIL
+
+        slots, out = np.ascontiguousarray(slots), np.empty((*slots.shape[:-1], self.width))
+        halves = np.empty((out.size // self.width, 2, self._kept))
+
+        def run(*stages: int) -> None:
+            task = self.task(blocks, 0, len(halves))
+            for stage in stages:
+                task[-2:] = stage, halves.ctypes.data
+                self._plain(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
+
+        in_threads(lambda span: run(*(HEAD, TAIL)[slice(*span)]), 2, True)
+        run(JOIN)
+        return out
 
 
 class RowProduct(RowSum):
