@@ -184,14 +184,14 @@ class ProductKernel(Kernel):
         slots, out = np.ascontiguousarray(slots), np.empty((*slots.shape[:-1], self.width))
         halves = np.empty((out.size // self.width, 2, self._kept))
 
-        def run(*stages: int) -> None:
+        def run(stages: list[int]) -> None:
             task = self.task(blocks, 0, len(halves))
             for stage in stages:
                 task[-2:] = stage, halves.ctypes.data
                 self._plain(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
 
-        in_threads(lambda span: run(*(HEAD, TAIL)[slice(*span)]), 2, True)
-        run(JOIN)
+        in_threads(lambda span: run([HEAD, TAIL][span[0] : span[1]]), 2, True)
+        run([JOIN])
         return out
 
 
