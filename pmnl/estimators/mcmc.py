@@ -100,26 +100,24 @@ class MCMC(Method):
             )
             points = np.concatenate([points for points, _ in runs], axis=1)
             statistics = {k: np.hstack([found[k] for _, found in runs]) for k in runs[0][1]}
-            long, jacobian = posterior.unpack(points)
-            diagnostics, divergences = (
-                _diagnose(objective, long),
-                int(statistics["diverging"].sum()),
-            )
-            settings = {"runs": run, "target_accept": target, "divergences": divergences}
-            have = points.shape[1]
-            if self.draws or (divergences and target >= _TARGETS[-1]):
-                break
-            if divergences:  # more draws would not cure them
+            have, divergences = points.shape[1], int(statistics["diverging"].sum())
+            if divergences and not self.draws and target < _TARGETS[-1] and run < MAX_RUNS:
+                # More draws would not cure them, so start again.
                 draws, target, runs = have, next(t for t in _TARGETS if t > target), []
                 continue
+            long, jacobian = posterior.unpack(points)
+            diagnostics = _diagnose(objective, long)
+            if self.draws or divergences:
+                break
             draws = min(most, int(have * self._shortfall(diagnostics, points[..., plain]))) - have
             if draws <= 0:
                 break
+        settings = {"runs": run, "target_accept": target, "divergences": divergences}
         problems = self._problems(diagnostics, divergences)
         if problems and not self.draws:
             problems.append(
                 f"Sampling failed within its budget: {run} runs, ending with {have:,} draws a "
-                f"chain at target_accept {settings['target_accept']:g}. Tighten the priors or "
+                f"chain at target_accept {target:g}. Tighten the priors or "
                 "reparameterise."
             )
         statistics["lp"] -= jacobian
