@@ -211,7 +211,7 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
         raise InputError("Every parameter is known, so there is nothing to bound.")
     # Once a simplex is used up, its remaining coordinates are 0/0 and move nothing.
     on_edge, point = ~np.isfinite(point), np.where(np.isnan(point), 0.0, point)
-    rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
+    rates = row_function(coordinates.natural, size).jacobian(point)
     root, simulated = np.zeros((size, size)), []
     if dm.effects is not None:
         simulated = [f"{', '.join(dm.observations)}, under Laplace's approximation,"]

@@ -244,6 +244,15 @@ def ordered(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None)
     return order
 
 
+def dependents(outputs: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
+    """The `sources`, and every node behind `outputs` that uses one of them."""
+    found = set(sources)
+    for node in ordered(outputs) if found else ():
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
 def inputs_of(outputs: Iterable[Expr], kind: int) -> list[int]:
     """The positions of the inputs of one kind that `outputs` use."""
     nodes = ordered(outputs, lambda node: not node.depends & kind)

@@ -40,6 +40,8 @@ def _environment() -> bytes:
     files = [
         "backend/jit.py",
         "backend/intrinsics.py",
+        "backend/jets.py",
+        "backend/uniformisation.py",
         "dynamics/equations.py",
         "dynamics/records.py",
     ]

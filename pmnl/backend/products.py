@@ -8,7 +8,6 @@ their derivatives, and one compiled loop carries a vector of them along the bloc
 import ctypes
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,6 @@ from pmnl.backend.sums import Derivatives, RowSum, without_tables
 MOST_STATES = 30
 Entry = tuple[int, int, int, int]  # as `jets` describes
 _SHARED_ROWS = 20_000  # past this, two threads share a lone block
-_LOOP_FILES = ("products_loop.py", "jets.py", "uniformisation.py")
 
 
 @dataclass(frozen=True)
@@ -162,8 +160,7 @@ class ProductKernel(Kernel):
             self._row_address = (
                 self._rows.address() or ctypes.cast(self._callback, ctypes.c_void_p).value
             )
-            source, *used = (Path(__file__).with_name(n).read_text("utf-8") for n in _LOOP_FILES)
-            source += f"# {sha256(''.join(used).encode()).hexdigest()}\n"  # for the cache's key
+            source = Path(__file__).with_name("products_loop.py").read_text("utf-8")
             self._plain = self._guarded = compile_kernel(source)
 
     def address(self) -> int | None:

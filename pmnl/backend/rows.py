@@ -70,5 +70,9 @@ class RowFunction:
         """Derivatives in the directions `rates`, which are shaped as parameters are."""
         return self._run(self._slopes, [parameters, rates], data, rows)
 
+    def jacobian(self, point: np.ndarray) -> np.ndarray:
+        """Shape (outputs, size), for expressions that use no data."""
+        return self.slopes(point[:, None], np.eye(self.size), {}, self.size)
+
 
 row_function = lru_cache(maxsize=256)(RowFunction)

@@ -14,7 +14,16 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import directional, gradient, upper_hessian
-from pmnl.backend.expressions import DATA, PARAMETER, Expr, ordered, select, substitute, variables
+from pmnl.backend.expressions import (
+    DATA,
+    PARAMETER,
+    Expr,
+    dependents,
+    ordered,
+    select,
+    substitute,
+    variables,
+)
 from pmnl.backend.kernel import Blocks, Kernel, kernel
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
@@ -54,10 +63,7 @@ class RowSum:
             expressions = without_tables(
                 expressions, lambda x: not set(local).isdisjoint(ordered([x]))
             )
-        varying = set(local)
-        for node in ordered(expressions) if local else ():
-            if not varying.isdisjoint(node.args):
-                varying.add(node)
+        varying = dependents(expressions, local)
 
         def is_leaf(node: Expr) -> bool:
             return node not in varying and (node.depends != PARAMETER | DATA or node.op is ops.TAKE)

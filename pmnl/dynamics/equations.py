@@ -11,8 +11,8 @@ from pmnl.backend.expressions import (
     PARAMETER,
     ZERO,
     Expr,
+    dependents,
     inputs_of,
-    ordered,
     substitute,
     total,
     variable,
@@ -35,17 +35,9 @@ def is_linear(system: System) -> bool:
     parts = [*system.jacobian.values(), *substitute(system.rates, zeros)]
     switched = any(
         node.op.boolean or node.op.name in ("floor", "ceil", "truncate", "sign")
-        for node in _using(system.rates, set(zeros))
+        for node in dependents(system.rates, zeros)
     )
     return not switched and all(k < TIME.value for k in inputs_of(parts, DATA))
-
-
-def _using(outputs: tuple[Expr, ...], sources: set[Expr]) -> set[Expr]:
-    found = set(sources)
-    for node in ordered(outputs):
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
 
 
 class Equations:

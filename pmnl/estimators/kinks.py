@@ -39,7 +39,7 @@ def _likelihood(objective: Objective) -> list[Expr]:
 
 def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     coordinates, size = objective.coordinates, len(point)
-    rates = row_function(coordinates.natural, size).slopes(point[:, None], np.eye(size), {}, size)
+    rates = row_function(coordinates.natural, size).jacobian(point)
     natural = coordinates.backward(point)[:, None]
     information = -Composite(objective.base, [], (), size)(point, 2)[2]
     smooth = not _has_kinks(_likelihood(objective))

@@ -169,8 +169,6 @@ def release(optimum: Optimum, search: Search, state: State) -> Optimum:
     """
     objective, hessian = optimum.objective, state.hessian
     weights = objective.coordinates.redundant
-    if not weights.any():
-        return optimum
     if search.steps_left <= 0:
         owners = listing(dict.fromkeys(np.array(objective.coordinates.owners)[weights]))
         problem = (

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.backend.expressions import DATA, PARAMETER, Expr, ordered, substitute, variable, variables
+from pmnl.backend.expressions import (
+    DATA,
+    PARAMETER,
+    Expr,
+    dependents,
+    ordered,
+    substitute,
+    variable,
+    variables,
+)
 from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
@@ -41,14 +50,11 @@ def first_true(holds: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 def _apart_from(outputs: tuple[Expr, ...], value: Expr) -> tuple[tuple[Expr, ...], ...]:
     """The largest parts that do not involve `value`, and `outputs` with those as parameters."""
-    varying = {value}
-    fixed: dict[Expr, None] = {}
-    for node in ordered(outputs):
-        if any(arg in varying for arg in node.args):
-            varying.add(node)
-            fixed |= dict.fromkeys(arg for arg in node.args if arg.depends and arg not in varying)
+    varying = dependents(outputs, [value])
+    arguments = (arg for node in ordered(outputs) if node in varying for arg in node.args)
+    fixed = tuple(dict.fromkeys(arg for arg in arguments if arg.depends and arg not in varying))
     stand_ins = dict(zip(fixed, variables(PARAMETER, len(fixed)), strict=True))
-    return tuple(fixed), substitute(outputs, stand_ins)
+    return fixed, substitute(outputs, stand_ins)
 
 
 class Law:

@@ -95,7 +95,7 @@ class Marginal(Objective):
         if integral is None or not np.isfinite(integral.values).all():
             failed = modes.failed if integral is None else ~np.isfinite(integral.values[:-1])
             return Evaluation(point, np.inf, scores + np.nan, modes, cross, failed)
-        rates = row_function(self._shared, size).slopes(point[:, None], np.eye(size), {}, size)
+        rates = row_function(self._shared, size).jacobian(point)
         pull = np.zeros(len(modes.step))
         for k, part in enumerate(joint.parts):
             weights = integral.weights[joint.pattern.places[k]]

@@ -43,7 +43,7 @@ class ChainOutcome:
         self.columns = key if isinstance(key, tuple) else (key,)
         self.name = ", ".join(map(str, self.columns))
         self.states = chain.states or tuple(range(chain.count))
-        self.hidden = chain.emissions is not None
+        self.hidden = chain.hidden
         for emission in chain.emissions or ():
             if not (isinstance(emission, pt.TensorVariable) and rvs_in_graph(emission)):
                 raise ModelError(
