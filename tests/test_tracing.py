@@ -1,6 +1,7 @@
 """Formulas mean what they would mean on numbers, or say what to write instead."""
 
 import math
+from types import FunctionType
 
 import numpy as np
 import pandas as pd
@@ -112,6 +113,16 @@ def test_logic_works_on_a_column_of_truth_values():
 
 def test_equality_survives_a_library_call():
     assert values_of(lambda x: 3.0 * (pt.abs(x) == 2)) == approx(3 * (abs(X) == 2))
+
+
+def test_a_users_module_may_be_named_like_a_library():
+    formula = FunctionType(is_one.__code__, {"__name__": "scipy_growth"})
+    formulas = FunctionType(
+        (lambda x, a: {"y": pm.Normal.dist(a + 5.0 * is_one(x), 1)}).__code__,
+        {"__name__": "scipy_growth", "pm": pm, "is_one": formula},
+    )
+    model = nl.Model(formulas, x=nl.Covariate(), a=nl.RealNumber(1.0))
+    assert fit(model, {"x": [1.0], "y": [5.0]}).params["a"] == approx(0, abs=1e-8)
 
 
 def test_conditions_add_as_numbers():

@@ -25,14 +25,14 @@ CompareLabel = Callable[[TensorVariable, Any], TensorVariable | None]
 _LIBRARIES = {"pytensor", "pymc", "pmnl", "weakref", "collections", "functools", "cachetools"}
 _ARITHMETIC = ("__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _LOGIC = ("__and__", "__rand__", "__or__", "__ror__", "__invert__")
-_RELAYS = ("numpy", "scipy", __name__)
+_RELAYS = ("numpy.", "scipy.", f"{__name__}.")
 _tracing = threading.RLock()
 
 
 def _is_formula(thread: int) -> bool:
     """Whether the user's code is calling, directly or through NumPy."""
     frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
+    while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(_RELAYS):
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__"))
     bundled_model = module.startswith("pmnl.cli")
