@@ -14,7 +14,7 @@ from cases import orange
 from scipy import stats
 
 import pmnl as nl
-from pmnl.studies import runner
+from pmnl import runner
 
 Z = stats.norm.ppf(0.975)
 TRUTH = {"a": 1.0, "b": 0.5}

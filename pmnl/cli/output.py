@@ -1,15 +1,12 @@
 """The folder that a command writes to."""
 
 import argparse
-import os
-import secrets
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pmnl.errors import InputError
+from pmnl.files import replacing, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,35 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser, default: str | None) -> None:
     )
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"Cannot write to {path}: {reason or error}.") from None
-
-
 class Output:
     """Writes each file whole or not at all. A folder that cannot be written is refused at once."""
 
     def __init__(self, arguments: argparse.Namespace):
         self.folder, self.format = arguments.out, arguments.format
-        with _writing(self.folder):
+        with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
 
     def _write(self, name: str, fill: Callable[[Any], Any]) -> None:
-        path, draft = self.folder / name, self.folder / f".{name}.{secrets.token_hex(8)}"
-        with _writing(path):
-            try:
-                with draft.open("xb") as file:
-                    fill(file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+        path = self.folder / name
+        with replacing(path) as draft, draft.open("wb") as file:
+            fill(file)
         print(f"Wrote {path}")
 
     def figure(self, stem: str, figure: "Figure") -> None:

@@ -47,6 +47,8 @@ class Optimum:
         Redundant weights that add nothing to the rest, and that `spread` takes as given.
     kinked
         Whether the objective has no Hessian there, so that `spread` comes from the rows' scores.
+    starts
+        If it is the best of several searches, a row for each.
     """
 
     objective: Objective
@@ -60,6 +62,7 @@ class Optimum:
     problems: tuple[str, ...]
     kinked: bool = False
     held: tuple[int, ...] = ()
+    starts: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)

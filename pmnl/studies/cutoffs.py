@@ -17,9 +17,9 @@ from pmnl.estimators.laplace import Laplace
 from pmnl.estimators.mle import MLE
 from pmnl.fit.fit import Fit, fit_model
 from pmnl.likelihood.data_model import DataModel
+from pmnl.runner import run
 from pmnl.studies import posteriors
 from pmnl.studies.cutoff_result import CutoffStudy
-from pmnl.studies.runner import run
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
 

@@ -16,10 +16,10 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.parameters.base import as_numbers
 from pmnl.parameters.priors import family, support
 from pmnl.parameters.real import RealNumber
+from pmnl.runner import run
 from pmnl.studies import posteriors
 from pmnl.studies.cutoff_result import interval_text
 from pmnl.studies.cutoffs import Names, flat_names
-from pmnl.studies.runner import run
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 
 _SIDES = ("lower", "upper")

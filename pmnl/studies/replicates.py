@@ -14,8 +14,8 @@ from pmnl.errors import ConvergenceWarning, check_count, check_fraction
 from pmnl.estimators.base import Values
 from pmnl.fit.fit import fit_model
 from pmnl.likelihood.data_model import DataModel
+from pmnl.runner import Result, attempt, run
 from pmnl.studies.cutoffs import Names, flat_names, maximiser
-from pmnl.studies.runner import Result, attempt, run
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
 

@@ -1,0 +1,37 @@
+"""Write a file whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pmnl.errors import InputError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into an error that names the path."""
+    try:
+        yield
+    except OSError as error:
+        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write to {path}: {reason or error}.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a draft to fill, which takes the place of `path` only if the block ends normally."""
+    target = path.resolve()  # so that a link is written through, not replaced
+    draft = target.with_name(f".pmnl-{secrets.token_hex(8)}")
+    with writing(path):
+        draft.touch(exist_ok=False)
+        try:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
