@@ -22,16 +22,15 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a draft to fill, which takes the place of `path` only if the block ends normally."""
-    target = path.resolve()  # so that a link is written through, not replaced
-    draft = target.with_name(f".pmnl-{secrets.token_hex(8)}")
+    draft = path.with_name(f".pmnl-{secrets.token_hex(8)}")
     with writing(path):
         draft.touch(exist_ok=False)
         try:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            if target.is_file():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
+            if path.is_file():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
