@@ -131,7 +131,7 @@ BAD = {
     "infinite": (spoiled("circumference", np.inf), r"'circumference' holds inf for Tree 3"),
     "text": (spoiled("circumference", "<5"), r"holds '<5' for Tree 3 \(row 17\)"),
     "no individual": (spoiled("Tree", None), "'Tree' is empty in row 17"),
-    "misspelt": (GOOD.rename(columns={"age": "Age "}), "Did you mean 'Age '"),
+    "misspelt": (GOOD.rename(columns={"age": "Ages"}), "Did you mean 'Ages'"),
     "in the index": (GOOD.set_index("Tree"), "reset_index"),
     "twice": (pd.concat([GOOD, GOOD.age], axis=1), "2 columns named 'age'"),
     "dates": (GOOD.assign(age=pd.to_datetime(GOOD.age, unit="D")), "Convert it"),

@@ -54,14 +54,14 @@ def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTe
         frame = table.frame.copy()
         optional = [column for found in dm.observations.values() for column in found.columns]
         optional += dm.layout.censoring_columns(list(dm.observations)).values()
-        for column in set(optional) - set(frame.columns):
+        for column in {column for column in optional if column not in table}:
             frame[column] = np.nan
-        if dm.primary_id is not None and dm.primary_id not in frame.columns:
+        if dm.primary_id is not None and dm.primary_id not in table:
             frame[dm.primary_id] = 0
         for column in {
             c for g in (dm.effects.groups if dm.effects else ()) for c in g.grouping.columns
         }:
-            frame[column] = frame.get(column, 0)
+            frame[table.key(column)] = frame.get(table.key(column), 0)
         term = dm.with_data(frame).whole_chain(outcome)
         term = replace(term, lift=dm.lift(term.rows, table))  # the levels are still the fit's
     else:
@@ -189,7 +189,7 @@ def _prepare(
         raise InputError(choose if chains else "The model has no Markov outcome.")
     if name is not None and name not in chains:
         raise InputError(unknown("Markov outcome", name, chains))
-    table = dm.table if frame is None else Table(frame, dm.primary_id)
+    table = dm.table_of(frame)
     return table, _chain(dm, chains[name or next(iter(chains))], table)
 
 

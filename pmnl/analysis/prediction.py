@@ -66,6 +66,8 @@ def resolve(dm: DataModel, name: str | None) -> Predicted:
     if name is None and len(columns) > 1:
         raise InputError(f"The model has outcomes {listing(columns)}. Choose one with `outcome=`.")
     name = next(iter(columns)) if name is None else str(name)
+    if name not in model.quantities:  # an outcome also answers to the data's name for it
+        name = next((c for c in columns if dm.table.key(c) == name), name)
     if name in columns:
         outcome, k = columns[name]
         mean = None if isinstance(outcome, ChainOutcome) else outcome.mean()
@@ -114,9 +116,9 @@ def predict(
     probability: float,
     level: str,
 ) -> pd.DataFrame:
-    table = dm.table if frame is None else Table(frame, dm.primary_id)
+    table = dm.table_of(frame)
     groups: dict[Any, np.ndarray] = {outcome: np.arange(table.rows)}
-    if outcome is None and dm.layout.outcome_col in table.frame.columns:
+    if outcome is None and dm.layout.outcome_col in table:
         groups = dm.layout.labelled(table, groups[None], list(dm.model.outcomes))
     result = np.full((3, table.rows), np.nan)
     for name, rows in groups.items():

@@ -19,6 +19,7 @@ class Grouping:
     """`labels` in order of appearance, and as `codes` each row's position among them, or -1."""
 
     def __init__(self, table: Table, columns: tuple[Hashable, ...]):
+        columns = tuple(map(table.key, columns))
         self.columns, self.name = columns, ":".join(map(str, columns))
         rows, keys = _keys(table, columns)
         found, labels = keys.factorize()
@@ -30,7 +31,7 @@ class Grouping:
     def find(self, table: Table) -> np.ndarray:
         """The same positions for another table: -1 for a new level, or if it lacks a column."""
         codes = np.full(table.rows, -1)
-        if all(column in table.frame.columns for column in self.columns):
+        if all(column in table for column in self.columns):
             rows, keys = _keys(table, self.columns)
             codes[rows] = self.labels.get_indexer(keys)
         return codes

@@ -1,7 +1,7 @@
 """Which rows of a table observe which outcome."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from pmnl.data.doses import ROLES
 from pmnl.data.table import Table
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.chain import AnyOutcome, ChainOutcome
+
+_SINGLE = ("primary_id", "time_col", "evid_col", "mdv_col", "outcome_col", "value_col")
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,25 @@ class Layout:
 
     def _column(self, table: Table, given: Hashable | None, usual: str) -> Hashable | None:
         """The given column, or else one with NONMEM's name for it."""
-        return (
-            table.find(usual) if given is None else given if given in table.frame.columns else None
-        )
+        return table.find(usual if given is None else given)
+
+    @property
+    def columns(self) -> list[Hashable]:
+        """Every column that is named here."""
+        flags = self.cens_col.values() if isinstance(self.cens_col, Mapping) else [self.cens_col]
+        named = [*(getattr(self, role) for role in _SINGLE), *flags, *(self.dosing or {}).values()]
+        return [column for column in named if column is not None]
+
+    def spelled_as(self, table: Table) -> "Layout":
+        """The same layout, in the table's own names."""
+
+        def keys(named: Any) -> Any:
+            if isinstance(named, Mapping):
+                return {role: table.key(column) for role, column in named.items()}
+            return table.key(named)
+
+        roles = (*_SINGLE, "cens_col", "dosing")
+        return replace(self, **{role: keys(getattr(self, role)) for role in roles})
 
     def dose_columns(self, table: Table) -> dict[str, Hashable]:
         given = {"EVID": self.evid_col, **(self.dosing or {})}
@@ -134,6 +152,7 @@ class Layout:
             if self.value_col is not None and len(outcome.columns) > 1:
                 raise DataError(f"The multivariate outcome {name!r} needs wide format.")
             columns = outcome.columns if self.value_col is None else (self.value_col,)
+            columns = tuple(map(table.key, columns))
             rows = planned[name] if ignored is None else planned[name][~ignored[planned[name]]]
             rows, values, censoring = _observe(table, outcome, columns, rows, flags.get(name))
             for column in (self.primary_id, self.time_col):

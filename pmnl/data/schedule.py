@@ -47,9 +47,11 @@ class Stops:
 
     def _inherit(self, table: Table) -> tuple[Table, int]:
         """The table, after the fitted rows of each individual that it gives no doses of its own."""
-        layout, fitted, key, frame = self.layout, self.fitted, self.layout.primary_id, table.frame
+        layout, fitted, key = self.layout, self.fitted, self.layout.primary_id
+        read = [key, self.column, *(feature.column for feature in self.covariates.values())]
+        frame = table.spelled_as(fitted, read)
         table.column(self.column)
-        if key is not None and key not in frame.columns:
+        if key is not None and key not in table:
             only = fitted.individuals[1]
             frame = frame.copy()
             frame[key] = only[0] if len(only) == 1 else "new"
@@ -72,7 +74,7 @@ class Stops:
                 kept = kept.copy()
                 kept[given["EVID"]] = layout.evid(Table(kept)) * 1.0
             frame = pd.concat([kept, frame])
-        return Table(frame, key), len(kept)
+        return Table(frame, key, table.names.strict), len(kept)
 
     def _runs(self, table: Table, rows: pd.DataFrame, new: np.ndarray) -> np.ndarray:
         """Number the runs of each individual's clock, which may start again at a reset."""

@@ -1,12 +1,13 @@
 """A user's table, read column by column with errors that name the cell."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pmnl.data.frames import Names, as_frame
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.covariate import Feature
 
@@ -17,42 +18,61 @@ class Table:
     """A private copy of a data frame, whose rows belong to individuals.
 
     Rows are addressed by position inside pmnl, and by the user's index in messages and results.
+    A column answers to its name in any letter case, unless that name is among `strict`; `key` gives
+    the frame's own spelling.
     """
 
-    def __init__(self, frame: Any, primary_id: Hashable | None = None):
-        if isinstance(frame, Mapping):
-            frame = pd.DataFrame(frame)
-        if not isinstance(frame, pd.DataFrame):
-            raise DataError(f"The data must be a pandas DataFrame, not {type(frame).__name__}.")
+    def __init__(
+        self, frame: Any, primary_id: Hashable | None = None, strict: frozenset = frozenset()
+    ):
+        frame = as_frame(frame)
         if len(frame) > MOST_ROWS:
             raise DataError(f"{len(frame):,} rows exceed the limit of {MOST_ROWS:,}.")
-        self.frame, self.primary_id, self.rows = frame.copy(), primary_id, len(frame)
+        self.frame, self.rows = frame.copy(), len(frame)
+        self.names = Names(frame.columns.tolist(), strict)
+        self.primary_id = self.key(primary_id)
         self._columns: dict[Hashable, pd.Series] = {}
         self._numbers: dict[Hashable, np.ndarray] = {}
         self.schedules: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple:
-        return Table, (self.frame, self.primary_id)  # schedules hold addresses
+        return Table, (self.frame, self.primary_id, self.names.strict)  # schedules hold addresses
 
-    def find(self, usual: str) -> Hashable | None:
-        """The column with a conventional name, in any letter case."""
-        named = [c for c in self._names if c[0] == usual]
-        if len(named) > 1:
-            raise DataError(f"Both {listing(c[1] for c in named)} could be the column {usual}.")
-        return named[0][1] if named else None
+    def __contains__(self, name: Hashable) -> bool:
+        return self.find(name) is not None
 
-    @cached_property
-    def _names(self) -> list[tuple[str, Hashable]]:
-        return [(str(column).strip().upper(), column) for column in self.frame.columns.tolist()]
+    def find(self, name: Hashable) -> Hashable | None:
+        """The frame's own name for a column, or None if it has no such column."""
+        return None if name is None else self.names.find(name)
+
+    def key(self, name: Any) -> Any:
+        """The frame's own name for a column, or `name` if it has no such column."""
+        return name if (found := self.find(name)) is None else found
+
+    def spelled_as(self, other: "Table", names: Iterable[Hashable]) -> pd.DataFrame:
+        """The frame, with the columns that answer to `names` called what `other` calls them."""
+        new = {self.key(n): other.key(n) for n in names if n in self and n in other}
+        shadowed = [c for c in new.values() if c in self.frame.columns and c not in new]
+        return self.frame.drop(columns=shadowed).rename(columns=new)
+
+    def refuse_shared(self, names: Iterable[Hashable]) -> None:
+        """Raise if two different names, such as `t` and `T`, would read one column."""
+        readers: dict[Hashable, Hashable] = {}
+        for name in names:
+            if name in self and (first := readers.setdefault(self.key(name), name)) != name:
+                raise DataError(
+                    f"Both {first!r} and {name!r} would read the column {self.key(name)!r}. Add "
+                    "the missing column or, if they are the same, spell them alike."
+                )
 
     def column(self, name: Hashable) -> pd.Series:
         if name not in self._columns:
-            if name not in self.frame.columns:
+            if name not in self:
                 message = unknown("column", name, self.frame.columns, "in the data")
-                if name is not None and name in self.frame.index.names:
+                if name is not None and Names(self.frame.index.names).find(name) is not None:
                     message = f"{name!r} is in the index, not a column. Call reset_index() first."
                 raise DataError(message)
-            column = self.frame[name]
+            column = self.frame[self.key(name)]
             if column.ndim > 1:
                 raise DataError(f"The data have {column.shape[1]} columns named {name!r}.")
             self._columns[name] = column
@@ -68,7 +88,7 @@ class Table:
     def place(self, row: Any) -> str:
         """Say where a row is, as in ``for Tree 3 (row 17)``."""
         label = f"row {self.frame.index[row]}"
-        if self.primary_id not in self.frame.columns or self.is_empty(self.primary_id)[row]:
+        if self.primary_id not in self or self.is_empty(self.primary_id)[row]:
             return f"in {label}"
         return f"for {self.primary_id} {self.column(self.primary_id).iloc[row]} ({label})"
 
@@ -78,7 +98,8 @@ class Table:
             value = listing([self.column(name).iloc[rows[0]]])
             others = f" and in {len(rows) - 1:,} more" if len(rows) > 1 else ""
             what = problem.replace("{value}", value)
-            raise DataError(f"Column {name!r} {what} {self.place(rows[0])}{others}. {remedy}")
+            where = self.place(rows[0]) + others
+            raise DataError(f"Column {self.key(name)!r} {what} {where}. {remedy}")
 
     def require(self, name: Hashable, rows: np.ndarray) -> None:
         self.refuse(

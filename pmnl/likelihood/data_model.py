@@ -43,7 +43,8 @@ class DataModel(Summarised):
     ----------
     frame
         One row for each occasion. It is copied. A row with no outcome is counted and left out of
-        the likelihood.
+        the likelihood. A pandas or Polars frame, an Arrow table or a dict of columns will do.
+        Column names match in any letter case, and an exact match wins.
     primary_id, time_col
         The columns that name the individual and hold the time.
     evid_col, mdv_col
@@ -62,7 +63,7 @@ class DataModel(Summarised):
     def __init__(
         self,
         model: Model,
-        frame: pd.DataFrame,
+        frame: Any,
         primary_id: Hashable | None = None,
         time_col: Hashable | None = None,
         evid_col: Hashable | None = None,
@@ -91,11 +92,12 @@ class DataModel(Summarised):
             raise DataError(
                 f"{listing(layout.dosing.values())} is for doses, which only nl.ode takes."
             )
-        self.layout = replace(layout, dosing=(layout.dosing or {}) if model.graph.systems else None)
+        dosing = (layout.dosing or {}) if model.graph.systems else None
+        self._layout = layout = replace(layout, dosing=dosing)
         if model.graph.systems:
-            model = by_occasion(model, self.layout, table)
+            model = by_occasion(model, layout, table)
         else:
-            refuse_unused_doses(model, self.layout, table)
+            refuse_unused_doses(model, layout, table)
         self.model = model
         # Text compared by == takes its levels from these data, so that a typo raises.
         self._features = list(model.graph.features)
@@ -109,9 +111,23 @@ class DataModel(Summarised):
                 self._features[k] = replace(feature, levels=labels)
         self._read(table)
 
+    def _names(self) -> tuple[list[Hashable], list[Hashable]]:
+        """The columns that the model reads, and those it explains, in the model's spelling."""
+        read = [feature.column for feature in self._features]
+        read += [
+            column for effect in self.model.graph.effects.values() for column in effect.columns
+        ]
+        wide = self.model.outcomes.values() if self._layout.value_col is None else ()
+        return read, [column for outcome in wide for column in outcome.columns]
+
     def _read(self, table: Table) -> None:
-        self.table = table
-        self.features = with_stops(self.model, self.layout, self._features, table)
+        """`layout`, `features` and all that follows use the table's own names for its columns."""
+        read, explained = self._names()
+        table.refuse_shared([*read, *explained])
+        table.refuse_shared([*self._layout.columns, *explained])
+        self.table, self.layout = table, self._layout.spelled_as(table)
+        features = [replace(f, column=table.key(f.column)) for f in self._features]
+        self.features = with_stops(self.model, self.layout, features, table)
         self.observations = self.layout.read(table, self.model.outcomes)
         self.nobs = sum(len(found.rows) for found in self.observations.values())
         self.terms: list[Term | ChainTerm] = []
@@ -142,22 +158,34 @@ class DataModel(Summarised):
         return (self._lift if own or self.effects is None else self.effects.lift(table)).part(rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("model", "layout", "_features", "table")}
+        return {name: vars(self)[name] for name in ("model", "_layout", "_features", "table")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._read(self.table)
 
-    def with_data(self, frame: pd.DataFrame) -> DataModel:
+    def _table(self, frame: Any) -> Table:
+        # If these data have both t and T, neither may stand in for the other in new rows.
+        return Table(frame, self._layout.primary_id, self.table.names.twins)
+
+    def table_of(self, frame: Any) -> Table:
+        """Rows to predict, with their columns spelled as in these data, which None stands for."""
+        if frame is None:
+            return self.table
+        table, (read, explained) = self._table(frame), self._names()
+        frame = table.spelled_as(self.table, [*self._layout.columns, *read, *explained])
+        return Table(frame, self.primary_id, table.names.strict)
+
+    def with_data(self, frame: Any) -> DataModel:
         """The same model and layout on other rows, such as a subset or a simulation."""
         other = object.__new__(DataModel)
-        other.__setstate__(self.__getstate__() | {"table": Table(frame, self.primary_id)})
+        other.__setstate__(self.__getstate__() | {"table": self._table(frame)})
         return other
 
     def with_model(self, model: Model) -> DataModel:
         """The same data and layout under another model."""
         other = object.__new__(DataModel)
-        other._pair(model, self.layout, Table(self.table.frame, self.primary_id))
+        other._pair(model, self._layout, self._table(self.table.frame))
         return other
 
     def thinned(self, rows: int) -> DataModel:
@@ -259,6 +287,10 @@ class DataModel(Summarised):
             "missing values": int(outcomes["missing"].sum()),
             "events": int(self.layout.events(self.table).sum()),
         }
+        read, explained = self._names()
+        names = dict.fromkeys([*self._layout.columns, *read, *explained])
+        if loose := [f"{n!r} is {key!r}" for n in names if (key := self.table.key(n)) != n]:
+            facts["columns matched"] = ", ".join(loose)
         facts |= self.effects.facts() if self.effects else {}
         facts |= self.model.summary().facts
         if not each.all():

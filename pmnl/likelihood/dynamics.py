@@ -34,7 +34,7 @@ def by_occasion(model: Model, layout: Layout, table: Table) -> Model:
         both = (codes >= 0) & (who >= 0)
         if pd.Series(codes[both]).groupby(who[both]).nunique().max() <= 1:
             continue
-        within = [column for column in columns if column != key]
+        within = [column for column in columns if table.key(column) != table.key(key)]
         labels = table.labels(within[0])
         if len(columns) != 2 or len(within) != 1 or len(labels) > MOST_OCCASIONS:
             raise DataError(
@@ -46,10 +46,10 @@ def by_occasion(model: Model, layout: Layout, table: Table) -> Model:
     return model.with_occasions(occasions) if occasions else model
 
 
-def _refuse_estimated_switches(model: Model, solve: Solve, time_col: Any) -> None:
+def _refuse_estimated_switches(model: Model, solve: Solve, times: set[int]) -> None:
     """The sensitivity equations do not see a jump move, so its time would have no derivative."""
     graph = model.graph
-    clocks = {s for s, at in graph.covariates.items() if graph.features[at[0]].column == time_col}
+    clocks = {s for s, at in graph.covariates.items() if at[0] in times}
     clocks.add(solve.own[0])
     estimated = {*graph.parameters.values(), *(effect.symbol for effect in graph.effects.values())}
     for node in (v.owner for v in ancestors(solve.graphs[: len(solve.names)]) if v.owner):
@@ -63,10 +63,14 @@ def _refuse_estimated_switches(model: Model, solve: Solve, time_col: Any) -> Non
                 )
 
 
+def _reads(model: Model, table: Table, column: Any) -> bool:
+    return any(table.key(feature.column) == column for feature in model.graph.features)
+
+
 def _refuse_unread_compartments(model: Model, layout: Layout, table: Table) -> None:
     """In NONMEM, CMT can also say what a row observes. Here something else must read it."""
     column = layout.dose_columns(table).get("CMT")
-    if column is None or column in (layout.outcome_col, *(f.column for f in model.graph.features)):
+    if column is None or column == layout.outcome_col or _reads(model, table, column):
         return
     cells = table.column(column)
     rows = np.flatnonzero(~(layout.events(table) | table.is_empty(column) | cells.isin([0, "0"])))
@@ -91,8 +95,9 @@ def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) 
         raise DataError("A model with nl.ode needs `time_col=` in its DataModel.")
     if len(graph.systems) > 1 and layout.doses(table).any():
         raise DataError("With dose rows, put all the states in one call of nl.ode.")
+    times = {k for k, feature in enumerate(features) if feature.column == layout.time_col}
     for position, solve in graph.systems.items():
-        _refuse_estimated_switches(model, solve, layout.time_col)
+        _refuse_estimated_switches(model, solve, times)
         _refuse_unread_compartments(model, layout, table)
         effects = [effect for effect in graph.effects.values() if effect.symbol in solve.used]
         used = set(ancestors([*solve.used, *(effect.value for effect in effects)]))
@@ -104,7 +109,7 @@ def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) 
 def refuse_unused_doses(model: Model, layout: Layout, table: Table) -> None:
     """Dose rows act only on differential equations, unless the formulas read AMT themselves."""
     column = layout.dose_columns(table).get("AMT")
-    if column is not None and all(feature.column != column for feature in model.graph.features):
+    if column is not None and not _reads(model, table, column):
         rows = np.flatnonzero(layout.events(table) & (np.nan_to_num(table.numbers(column)) != 0))
         remedy = "Only nl.ode can take a dose. Use it, or drop the column."
         table.refuse(column, rows, "holds the dose {value}", remedy)

@@ -43,7 +43,7 @@ class Effects:
         self.fixed_size = self.graph.fixed.size
         shared: dict[tuple, list[Effect]] = {}
         for effect in self.graph.effects.values():
-            columns = tuple(dm.primary_id if c is None else c for c in effect.columns)
+            columns = tuple(dm.primary_id if c is None else dm.table.key(c) for c in effect.columns)
             if None in columns:
                 raise DataError(
                     f"Give {effect.name!r} a `column=`, or the DataModel a `primary_id`."

@@ -80,7 +80,7 @@ class Series:
         self.discrete = bool(what.outcome and what.outcome.discrete)
         self._factors = {feature.column for feature in dm.features if feature.levels is not None}
         numeric = [column for column in self.covariates if column not in self._factors]
-        self.x = dm.time_col if x is None else x
+        self.x = dm.time_col if x is None else table.key(x)
         if self.x is None and len(numeric) == 1 and not self._in_sequence:
             self.x = numeric[0]
         self.x_label = "row" if self.x is None else self.x

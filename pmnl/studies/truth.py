@@ -8,7 +8,6 @@ import pandas as pd
 
 from pmnl.analysis.prediction import resolve
 from pmnl.analysis.targets import Scalars, select
-from pmnl.data.table import Table
 from pmnl.errors import InputError, listing
 from pmnl.likelihood.data_model import DataModel
 
@@ -37,6 +36,6 @@ class Truth:
 
     def predict(self, frame: pd.DataFrame, outcome: str | None = None) -> np.ndarray:
         """The true mean of an outcome, or value of a named quantity, at each row of `frame`."""
-        table = Table(frame, self.dm.primary_id)
+        table = self.dm.table_of(frame)
         curve = resolve(self.dm, outcome).curve(self.dm, table, np.arange(table.rows))
         return curve(self._natural)[0]
