@@ -34,7 +34,11 @@ def _compiled(name: str) -> Any:
 
 
 class Solver:
-    """Takes stops, which are the addresses of records, and inputs to derivatives up to `order`."""
+    """Takes stops, which are the addresses of records, and inputs to derivatives up to `order`.
+
+    A stop of 0 gives zeros. A Markov outcome has those where it has no use for the states, as at
+    the row before an individual's first.
+    """
 
     def __init__(self, system: System, order: int):
         self.system, self.order, self.depth = system, order, len(indices(system.inputs, order))
@@ -62,24 +66,25 @@ class Solver:
     def __call__(self, stops: Any, *inputs: Any) -> np.ndarray:
         stops, *columns = np.broadcast_arrays(stops, *inputs)
         shape, size = stops.shape, self.system.count * self.depth
-        if not stops.size:
-            return np.empty((size, *shape))
+        if not stops.any():
+            return np.zeros((size, *shape))
         # In schedule order, one solve passes through all of an individual's stops.
         stops = stops.reshape(-1, shape[-1] if shape else 1)
         order = np.argsort(stops[0], kind="stable")
-        given = np.empty((*stops.shape, 1 + len(inputs)))
+        order = order[stops[0, order] > 0]
+        given = np.empty((len(stops), len(order), 1 + len(inputs)))
         for k, column in enumerate([stops, *columns]):
             given[..., k] = column.reshape(stops.shape)[:, order]
-        sloped = ctypes.c_double.from_address(int(stops[0, 0]) + 8 * records.SLOPED).value
+        sloped = ctypes.c_double.from_address(int(given[0, 0, 0]) + 8 * records.SLOPED).value
         plan, loop = self._plan(self._linear and not sloped), _compiled("events_loop")
-        solved = np.empty((*stops.shape, size))
+        solved, count = np.empty((*given.shape[:2], size)), given[..., 0].size
 
         def run(span: tuple[int, int]) -> None:
             task = plan.copy()
             task[6:8] = span
             loop(task.ctypes.data, given.ctypes.data, solved.ctypes.data)
 
-        in_threads(run, stops.size, stops.size * self.depth > _THREADED_STOPS)
-        out = np.empty((size, *stops.shape))
+        in_threads(run, count, count * self.depth > _THREADED_STOPS)
+        out = np.zeros((size, *stops.shape))
         out[..., order] = np.moveaxis(solved, -1, 0)
         return out.reshape(size, *shape)
