@@ -5,24 +5,24 @@ each row and a `move` before every row but the first. A printed kernel gives eac
 their derivatives, and one compiled loop carries a vector of them along the block.
 """
 
-import ctypes
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, upper_hessian
-from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, inputs_of
-from pmnl.backend.kernel import C_KERNEL, Blocks, Kernel, compile_kernel, in_threads, kernel
+from pmnl.backend.expressions import ONE, ZERO, Expr, apply
+from pmnl.backend.kernel import Blocks, Kernel, compile_kernel, in_threads, kernel
+from pmnl.backend.rows import row_function
 from pmnl.backend.sums import Derivatives, RowSum, without_tables
 
 MOST_STATES = 30
 Entry = tuple[int, int, int, int]  # as `jets` describes
 _SHARED_ROWS = 20_000  # past this, two threads share a lone block
+_NUMBERS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,6 @@ class ProductKernel(Kernel):
         outputs = (form.gap, *logs, *(x for group in entries for x in group.values()))
         super().__init__(outputs, len(slots))
         self._rows = kernel(outputs, len(slots))
-        self._callback: Any = None
 
         def size(count: int) -> int:
             return 1 + count * (order > 0) + count * (count + 1) // 2 * (order == 2)
@@ -138,28 +137,9 @@ class ProductKernel(Kernel):
         head += [form.continuous, rate_slots, size(rate_slots), len(dense), *addresses]
         self._plan = np.array(head, np.int64)
 
-    def _row_callback(self) -> Any:
-        """The row kernel's C interface, for a program with no compiled form."""
-        program, slot_count = self.program, self.slot_count
-        column_count = 1 + max(inputs_of(program.outputs, DATA), default=0)
-
-        def view(address: int, count: int, kind: Any = ctypes.c_double) -> np.ndarray:
-            return np.ctypeslib.as_array((kind * count).from_address(int(address)))
-
-        def run(task: int, slots: int, out: int) -> None:
-            *_, rows, _, columns, row, _ = view(task, 8, ctypes.c_int64)
-            data = view(columns, column_count * rows).reshape(-1, rows)[:, row]
-            view(out, len(program.outputs))[:] = program((), view(slots, slot_count), data)
-
-        return C_KERNEL(run)
-
     def compile(self) -> None:
         if self._plain is None:
-            if not self.program.compilable:
-                self._callback = self._row_callback()
-            self._row_address = (
-                self._rows.address() or ctypes.cast(self._callback, ctypes.c_void_p).value
-            )
+            self._row_address = self._rows.address() or 0
             source = Path(__file__).with_name("products_loop.py").read_text("utf-8")
             self._plain = self._guarded = compile_kernel(source)
 
@@ -174,6 +154,23 @@ class ProductKernel(Kernel):
 
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         self.compile()  # a recursion cannot run on whole arrays
+        return self._carry(slots, blocks) if self._row_address else self._prepared(slots, blocks)
+
+    def _prepared(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
+        """With no compiled row kernel, as for an ODE, hand the loop every row's entries as data."""
+        rows, lengths = blocks.columns.shape[1], np.diff(blocks.bounds)
+        entries = row_function(self.program.outputs, self.slot_count)
+        points = slots.reshape(int(np.prod(slots.shape[:-2])), *slots.shape[-2:])
+        together, parts = max(1, _NUMBERS_AT_ONCE // (rows * self._rows.width)), []
+        for some in np.split(points, range(together, len(points), together)):
+            by_row = np.repeat(some.transpose(2, 0, 1), lengths, axis=2)
+            columns = entries(by_row, dict(enumerate(blocks.columns)), rows)
+            bounds = np.append(0, np.tile(lengths, len(some)).cumsum())
+            each = Blocks(columns.reshape(len(columns), -1), bounds)
+            parts.append(self._carry(some.reshape(each.count, self.slot_count), each))
+        return np.concatenate(parts).reshape(*slots.shape[:-1], self.width)
+
+    def _carry(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         if blocks.count > 1 or blocks.bounds[1] - blocks.bounds[0] <= _SHARED_ROWS:
             return super().__call__(slots, blocks)
         from pmnl.backend.products_loop import HEAD, JOIN, TAIL

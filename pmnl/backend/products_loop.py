@@ -49,8 +49,12 @@ def kernel(task_address: int, slots_address: int, out_address: int) -> None:
         middle = last if stage == WHOLE else (first + last) >> 1
         for done in range(0 if stage == JOIN else last - middle if back else middle - first):
             row = last - 1 - done if back else first + done
-            request[6], request[7] = row, row + 1
-            call_kernel(task[6], asking, slots_address + 8 * item * slots, base)
+            if task[6]:
+                request[6], request[7] = row, row + 1
+                call_kernel(task[6], asking, slots_address + 8 * item * slots, base)
+            else:  # there is no row kernel, and the data are its outputs
+                for d in range(outputs):
+                    x[d] = floats_at(task[5])[d * task[3] + row]
             matrix, table, count = first_entry, integers_at(plan[7]), starts
             if row > first:
                 matrix, table, count = first_entry + 8 * starts, integers_at(plan[9]), moves
