@@ -1,0 +1,55 @@
+"""Read the cells of a spreadsheet."""
+
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, CellError
+
+from pmnl.data.grid import Grid, check_size
+from pmnl.errors import DataError, InputError, listing, unknown
+
+SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MOST_BYTES = 100_000_000
+MOST_CELLS = 20_000_000
+
+
+def _as_text(cell: Any, decimal: str) -> str:
+    if isinstance(cell, float):
+        whole = cell.is_integer() and abs(cell) < 2**63
+        return str(int(cell)) if whole else repr(cell).replace(".", decimal)
+    return cell.value if isinstance(cell, CellError) else str(cell)
+
+
+def _choose(book: CalamineWorkbook, sheet: str | int | None, source: str) -> Any:
+    names = book.sheet_names
+    if sheet is None:
+        filled = {name: found for name in names if (found := book.get_sheet_by_name(name)).start}
+        if len(filled) > 1:
+            raise DataError(f"{source} has data in {listing(filled)}. Choose one with `sheet=`.")
+        if not filled:
+            raise DataError(f"{source} is empty.")
+        return filled.popitem()[1]
+    if type(sheet) is int and 0 <= sheet < len(names):
+        return book.get_sheet_by_index(sheet)
+    if str(sheet) not in names:
+        raise InputError(unknown("sheet", sheet, names, f"in {source}"))
+    return book.get_sheet_by_name(str(sheet))
+
+
+def read_sheet(path: Path, sheet: str | int | None, decimal: str) -> Grid:
+    """Numbers are spelled with `decimal`, to agree with any that were typed as text."""
+    check_size(path, MOST_BYTES)
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            chosen = _choose(book, sheet, path.name)
+    except CalamineError as error:
+        raise DataError(
+            f"{path.name} cannot be read as a workbook ({error}). If it is text, rename it to "
+            "end in .csv."
+        ) from None
+    source = f"sheet {chosen.name!r} in {path.name}"
+    if (cells := chosen.height * chosen.width) > MOST_CELLS:
+        raise DataError(f"The {source} spans {cells:,} cells, and the limit is {MOST_CELLS:,}.")
+    rows = [[_as_text(c, decimal) for c in row] for row in chosen.to_python(preserve_errors=True)]
+    first = 1 + (chosen.start[0] if chosen.start else 0)
+    return Grid(source, None, range(first, first + len(rows)), rows)
