@@ -22,7 +22,7 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a draft to fill, which takes the place of `path` only if the block ends normally."""
-    draft = path.with_name(f".pmnl-{secrets.token_hex(8)}")
+    draft = path.parent / f".pmnl-{secrets.token_hex(8)}"
     with writing(path):
         draft.touch(exist_ok=False)
         try:

@@ -1,0 +1,132 @@
+"""A fit as one netCDF file: ArviZ's groups, and a group ``pmnl`` that restores the fit.
+
+docs/saved-fits.md describes the format. Every later release must read what this one writes, so a
+change to the meaning of anything stored needs a new `FORMAT`, and a reader for the old one.
+"""
+
+import os
+import warnings
+from dataclasses import fields
+from importlib.metadata import version
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xarray import Dataset, DataTree
+
+from pmnl.errors import DataError, InputError, listing
+from pmnl.estimators.base import Estimate, Method
+from pmnl.files import replacing
+from pmnl.fit import stored_estimate, stored_frames, stored_model, stored_values
+from pmnl.fit.stored_frames import Record
+from pmnl.likelihood.data_model import DataModel
+
+FORMAT, GROUP = 1, "pmnl"
+# Past these sizes, variables with a number for each draw and row are left for `idata` to recompute.
+_MOST_NUMBERS = {"posterior": 1_000_000, "log_likelihood": 10_000_000}
+_COMPRESSED = {"zlib": True, "complevel": 1, "shuffle": True}
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, such as 'fit.nc', not {path!r}.")
+    return Path(path).expanduser()
+
+
+def _read_columns(dm: DataModel) -> list:
+    """The columns whose values matter to the fit."""
+    columns = [*dm.layout.columns, *dm.layout.dose_columns(dm.table).values()]
+    columns += [feature.column for feature in dm.model.graph.features]
+    columns += [c for found in dm.observations.values() for c in found.columns]
+    columns += [c for effect in dm.model.graph.effects.values() for c in effect.columns]
+    return [dm.table.key(column) for column in columns if column is not None]
+
+
+def _data(dm: DataModel) -> Record:
+    frame, odd = stored_frames.store(dm.table.frame)
+    for part, types in odd.items():
+        name = dm.table.frame.columns[part] if isinstance(part, int) else None
+        where = f"the data's {part}" if isinstance(part, str) else f"column {listing([name])}"
+        what = f"The objects of type {listing(sorted(types))} in {where}"
+        if isinstance(part, int) and name in _read_columns(dm):
+            raise DataError(
+                f"{what} cannot be saved, and the fit needs them. Convert them to text or numbers, "
+                "and fit again with start=fit.params."
+            )
+        warnings.warn(f"{what} are saved as text. The fit does not use them.", stacklevel=4)
+    # A fit to a subset keeps the labels and occasions that the whole data had.
+    return {
+        "frame": frame,
+        "layout": {field.name: getattr(dm._layout, field.name) for field in fields(dm.layout)},
+        "exact names": sorted(dm.table.names.strict, key=str),
+        "labels": {
+            declared.column: given.levels
+            for declared, given in zip(dm.model.graph.features, dm.features, strict=True)
+            if declared.equals is not None and declared.levels is None
+        },
+        "occasions": dm.model._occasions,
+    }
+
+
+def _text(value: Any) -> str:
+    """netCDF's text is UTF-8 with no null character."""
+    return str(value).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+def _for_arviz(group: str, data: Dataset, whole: bool) -> Dataset:
+    """The same group with labels that netCDF can hold, and without its bulkiest variables."""
+    many = data.sizes.get("draw", 1) > 1
+    bulky = [
+        name
+        for name, variable in data.items()
+        if many and variable.size > _MOST_NUMBERS.get(group, np.inf)
+        if ("row" in variable.dims if group == "posterior" else not whole)
+    ]
+    data = data.drop_vars(bulky)
+    data = data.drop_dims(set(data.dims).difference(*(v.dims for v in data.values())))
+    labels = {
+        name: np.array([_text(label) for label in axis.to_index()], object)
+        for name, axis in data.coords.items()
+        if not (isinstance(axis.dtype, np.dtype) and axis.dtype.kind in "iuf")
+    }
+    data = data.assign_coords(labels).copy()
+    for variable in data.variables.values():
+        # Draws hardly compress, and a small variable would grow.
+        if variable.size > 1000 and variable.dtype != object and not (many and variable.ndim > 1):
+            variable.encoding = dict(_COMPRESSED)
+    return data
+
+
+def save(path: Any, dm: DataModel, method: Method, estimate: Estimate, idata: DataTree) -> None:
+    path = as_path(path)
+    record = {
+        "data": _data(dm),
+        "method": stored_estimate.store_method(method),
+        "estimate": stored_estimate.store(estimate),
+        "model": {
+            "name": dm.model.name,
+            "declarations": stored_model.declarations(dm.model),
+            "evidence": stored_model.evidence(estimate),
+        },
+    }
+    try:
+        text, arrays = stored_values.dump(record)
+    except stored_values.Unstorable as error:
+        raise InputError(
+            f"A column's name or a level is of type {error}, which cannot be saved. Use text or "
+            "numbers."
+        ) from None
+    whole = bool(getattr(estimate, "log_likelihood", None))
+    groups = {k: _for_arviz(k, node.to_dataset(), whole) for k, node in idata.children.items()}
+    groups = {name: data for name, data in groups.items() if name == "posterior" or len(data)}
+    parts = {"record": np.frombuffer(text, np.uint8), "arrays": np.frombuffer(arrays, np.uint8)}
+    groups[GROUP] = Dataset(
+        {k: (f"{k}_byte", v, {}, _COMPRESSED) for k, v in parts.items()},
+        attrs={"format": FORMAT, "pmnl_version": version("pmnl")},
+    )
+    # HDF5 does not recover from a full disk, so it writes to memory.
+    image = BytesIO()
+    DataTree.from_dict(groups).to_netcdf(image, engine="h5netcdf")
+    with replacing(path) as draft:
+        draft.write_bytes(image.getbuffer())
