@@ -55,7 +55,8 @@ class Derivatives:
 class RowSum:
     """An expression of parameters and data, prepared for summing over any rows.
 
-    `local` parameters take a value of their own in each block. They fill the last slots.
+    `local` parameters take a value of their own in each block. They fill the last slots. The first
+    expression is the one summed; any others are only restated in the same slots, in `rows`.
     """
 
     def __init__(self, expressions: tuple[Expr, ...], local: tuple[Expr, ...] = ()):
@@ -85,7 +86,7 @@ class RowSum:
         self._derivatives: dict[int, Derivatives] = {}
 
     def _differentiate(self, order: int) -> Derivatives:
-        (row,), count = self.rows, len(self.slots)
+        row, count = self.rows[0], len(self.slots)
         first = gradient(row, self.slots) if order else ()
         if order == 2 and self.wide:
             rates = variables(PARAMETER, count, first=count)
