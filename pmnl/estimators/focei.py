@@ -21,6 +21,7 @@ class FOCEI(MarginalMethod):
         for name, outcome in dm.model.outcomes.items():
             if outcome.family.removeprefix("Censored ") not in ("Normal", "LogNormal"):
                 raise InputError(
-                    f"FOCEI needs normal outcomes, and {name!r} is {outcome.family}. Use Laplace()."
+                    f"FOCEI needs normal outcomes of one column each, and {name!r} is "
+                    f"{outcome.family}. Use Laplace()."
                 )
         return Gaussian(expected=True)

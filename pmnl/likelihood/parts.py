@@ -8,14 +8,26 @@ from itertools import product
 
 import numpy as np
 
+from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, jacobian, upper_hessian
-from pmnl.backend.expressions import PARAMETER, ZERO, Expr, total, variable, variables
+from pmnl.backend.expressions import (
+    DATA,
+    ONE,
+    PARAMETER,
+    ZERO,
+    Expr,
+    apply,
+    total,
+    variable,
+    variables,
+)
 from pmnl.backend.kernel import Kernel, kernel
 from pmnl.backend.products import RowProduct, row_product
 from pmnl.backend.sums import BoundSum, RowSum, row_sum
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
 from pmnl.likelihood.terms import ChainTerm, Term
+from pmnl.models.outcome import Outcome
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second
 
@@ -24,9 +36,10 @@ class _Kernels:
     """The derivatives that the approximations need, for a form with `width` effects.
 
     The form's first expression is the log-density, and by default the `curvature` is its Hessian.
-    With `moments`, a normal's mean and SD follow, and the curvature is their expected information.
-    Otherwise the values of any flows follow, and it omits their own second derivatives: a flow can
-    bend so as to cancel the rest, which would give Laplace's approximation no maximum.
+    The values of any flows come last, and it omits their own second derivatives: a flow can bend so
+    as to cancel the rest, which would give Laplace's approximation no maximum. With `moments`, a
+    normal's mean and SD and whether the row is uncensored come between, and the curvature of such
+    a row is its expected information.
     """
 
     def __init__(self, form: RowSum, width: int, moments: bool):
@@ -36,15 +49,18 @@ class _Kernels:
         self.pairs = [(i, j) for i, j in product(range(width), repeat=2) if i <= j]
         second = upper_hessian(self.first, self.own)
         self.second = self.curvature = tuple(second.get(pair, ZERO) for pair in self.pairs)
-        flows = () if moments else form.rows[1:]
+        flows = form.rows[4 if moments else 1 :]
         for flow, slope in zip(flows, gradient(self.value, flows), strict=True):
             bends = upper_hessian(gradient(flow, self.own), self.own)
             pairs = zip(self.curvature, self.pairs, strict=True)
             self.curvature = tuple(x - chain(slope, bends.get(pair, ZERO)) for x, pair in pairs)
         if moments:
-            mean, sd = form.rows[1:]
+            mean, sd, uncensored = form.rows[1:4]
             a, b = ([chain(x, 1 / sd) for x in gradient(f, self.own)] for f in (mean, sd))
-            self.curvature = tuple(chain(a[i], a[j]) + 2 * chain(b[i], b[j]) for i, j in self.pairs)
+            self.curvature = tuple(
+                apply(ops.SWITCH, uncensored, chain(a[i], a[j]) + 2 * chain(b[i], b[j]), exact)
+                for exact, (i, j) in zip(self.curvature, self.pairs, strict=True)
+            )
 
     @cached_property
     def inner(self) -> Kernel:
@@ -166,6 +182,14 @@ def _local(groups: list[Group]) -> tuple[Expr, ...]:
     return tuple(variable(PARAMETER, k) for group in groups for k in group.positions)
 
 
+def _moments(outcome: Outcome) -> tuple[Expr, ...]:
+    uncensored = ONE
+    if limits := outcome.limits():
+        (low, high), value = limits, variable(DATA, len(outcome.graph.features))
+        uncensored = apply(ops.AND, apply(ops.LESS, low, value), apply(ops.LESS, value, high))
+    return (*(outcome.gaussian(latent=True) or ()), apply(ops.NUMBER, uncensored))
+
+
 def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
     assert dm.effects is not None
     groups = dm.effects.used_by(term.expressions)
@@ -173,13 +197,13 @@ def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
     if isinstance(term, ChainTerm):
         form = row_product(term.outcome.product, _local(groups))
         return _part(form.bind(term.data, len(term.rows), keys, term.edges), groups)
-    moments = term.outcome.gaussian() if expected and not term.censoring else None
+    moments = _moments(term.outcome) if expected and not term.censoring else ()
     flows = [
         value
         for effect in (effect for group in groups for effect in group.effects if effect.is_flow)
         for value in dm.model.graph.effect_expressions(effect, "value")
     ]
-    sums = row_sum((*term.expressions, *(moments or flows)), _local(groups))
+    sums = row_sum((*term.expressions, *moments, *flows), _local(groups))
     return _part(sums.bind(term.data, len(term.rows), keys), groups, bool(moments))
 
 

@@ -132,17 +132,21 @@ class Outcome:
 
         return self._cached("limits", build, stabilise=False)
 
-    def gaussian(self) -> tuple[Expr, ...] | None:
-        """If the value or its logarithm is normal: its mean, then a root of its covariance."""
+    def gaussian(self, latent: bool = False) -> tuple[Expr, ...] | None:
+        """If the value or its logarithm is normal: its mean, then a root of its covariance.
+
+        With `latent`, that is asked of the value before any censoring.
+        """
 
         def build() -> TensorVariable:
-            if self.family not in ("Normal", "LogNormal", "MultivariateNormal"):
+            distribution = self.latent if latent else self.distribution
+            if family(distribution) not in ("Normal", "LogNormal", "MultivariateNormal"):
                 raise NotImplementedError
-            centre, spread = self.distribution.owner.op.dist_params(self.distribution.owner)
+            centre, spread = distribution.owner.op.dist_params(distribution.owner)
             root = pt.linalg.cholesky(spread) if self.value.ndim else spread
             return pt.concatenate([centre.ravel(), root.ravel()])
 
-        return self._cached("gaussian", build)
+        return self._cached(("gaussian", latent), build)
 
     def location_elements(self) -> list[int] | None:
         """The elements that move the distribution's centre and not only its spread, if known."""
