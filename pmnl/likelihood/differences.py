@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 _STEP = 3e-4  # conditional standard errors
-_SAME = 1e-4  # the squared distance in standard errors over which a firm Hessian is kept
+# A firm Hessian is kept within this squared distance in standard errors, and this share of each
+# coordinate's size: along a weak coordinate the curvature changes within a standard error.
+_SAME, _SAME_SHARE = 1e-4, 5e-4
 _NEAR = 1e-2  # the squared Newton decrement within which the result may be reported
 # Least eigenvalues at unit diagonal: for a Hessian to be kept, and for one-sided steps to suffice.
 _FIRM, _VERY_FIRM = 1e-3, 0.05
@@ -59,15 +61,16 @@ class DifferencedHessian:
     ) -> np.ndarray:
         """The Hessian, with the known part `prior` added. Unless the call may `learn`, the result
         only steers a search, as along a profile, and later calls are unaffected."""
-        if self.settled is not None:
-            step, known = point - self.settled[0], self.settled[1] + prior
-            if step @ known @ step < _SAME:
-                return known
         if not len(self._sizes):
             self._sizes = np.where(self.has_units & (point != 0), np.abs(point), 1.0)
             self._steps = 1e-5 * self._sizes
             self._sizes[self.has_units & (point == 0)] = 1e3
-        longest = np.where(self.has_units, 1e-3 * np.maximum(np.abs(point), self._sizes), 1e-4)
+        sizes = np.where(self.has_units, np.maximum(np.abs(point), self._sizes), 1.0)
+        if self.settled is not None:
+            step, known = point - self.settled[0], self.settled[1] + prior
+            if step @ known @ step < _SAME and (np.abs(step) < _SAME_SHARE * sizes).all():
+                return known
+        longest = np.where(self.has_units, 1e-3, 1e-4) * sizes
         rows, used, steps = self._one_sided(change, point, longest)
         if not learn:
             return (rows + rows.T) / 2 + prior
