@@ -39,7 +39,7 @@ def _conditional_roots(effects: Effects, objective: Marginal, at: Evaluation) ->
     return np.concatenate(roots)
 
 
-def _prior_sds(effects: Effects, natural: np.ndarray) -> np.ndarray:
+def prior_sds(effects: Effects, natural: np.ndarray) -> np.ndarray:
     """For each coordinate of u, the SD of the normal with its quartiles."""
     sds = np.ones(effects.graph.size - effects.fixed_size)
     if not all(effect.is_normal for effect in effects.graph.effects.values()):
@@ -79,7 +79,7 @@ def with_effects(
         centre[:new], drift[:new] = at.modes.effects, at.drift
         roots = np.pad(_conditional_roots(effects, objective, at), ((0, 0), (0, size - new)))
     if fresh:
-        prior = np.diag(_prior_sds(effects, uncertainty.natural))[:, effects.coordinate]
+        prior = np.diag(prior_sds(effects, uncertainty.natural))[:, effects.coordinate]
         prior[:, :new] = 0.0
         roots = np.concatenate([roots, prior])
     extended = uncertainty.extended_by(centre, drift, roots)

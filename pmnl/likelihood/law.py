@@ -22,7 +22,7 @@ from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.terms import Columns
-from pmnl.models.outcome import Outcome
+from pmnl.models.outcome import LEFT, RIGHT, Outcome
 
 _SIGN = np.int64(-(2**63))
 
@@ -103,17 +103,29 @@ class Law:
     def has_cdf(self) -> bool:
         return self.outcome.log_cdf() is not None
 
-    def cdf(self, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def of_value(self, output: Expr, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function of the value. What that leaves unchanged, such as an ODE, is computed once."""
         position = len(self.dm.features)
-        fixed, rest = _apart_from(self.outcome.log_cdf() or (), variable(DATA, position))
+        fixed, rest = _apart_from((output,), variable(DATA, position))
         held, function = self.evaluate(fixed, natural), row_function(rest, len(fixed))
 
-        def probability(value: np.ndarray) -> np.ndarray:
+        def result(value: np.ndarray) -> np.ndarray:
             value = np.floor(value) if self.outcome.discrete else value
-            return np.exp(function(held, {position: value}, len(self.rows))[0])
+            return function(held, {position: value}, len(self.rows))[0]
 
-        return probability
+        return result
+
+    def cdf(self, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        (output,) = self.outcome.log_cdf() or ()
+        log_cdf = self.of_value(output, natural)
+        return lambda value: np.exp(log_cdf(value))
+
+    def censoring(self, natural: np.ndarray, value: np.ndarray) -> np.ndarray:
+        """1 or -1 where a value is at the lower or upper limit of ``pm.Censored``, else 0."""
+        if (limits := self.outcome.limits()) is None:
+            return np.zeros(value.shape, np.int8)
+        low, high = self.evaluate(limits, natural)
+        return np.select([value <= low, value >= high], [LEFT, RIGHT]).astype(np.int8)
 
     def _search(self, reached: Any, shape: tuple[int, ...]) -> np.ndarray:
         edge = 2.0**53 if self.outcome.discrete else 1e150

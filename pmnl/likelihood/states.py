@@ -10,6 +10,7 @@ from pmnl.errors import InputError
 from pmnl.likelihood.terms import ChainTerm
 
 _TERMS = 16  # of the exponential series, past the longest way between two states
+_IMPOSSIBLE = -1e4  # a log-density
 
 
 def _exponentials(rates: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -62,6 +63,10 @@ class States:
         with np.errstate(divide="ignore"):
             return np.log(self.moves) + self.log_emissions[:, None]
 
+    @property
+    def _filtered(self) -> np.ndarray:
+        return sweep(self._steps, self.first)
+
     def _future(self, best: bool) -> np.ndarray:
         """For each state at each row, the log-probability of the individual's later rows."""
         last = np.append(self.first[1:], True)
@@ -71,9 +76,22 @@ class States:
     @np.errstate(all="ignore")
     def probabilities(self) -> np.ndarray:
         """Shape (rows, states), given all of each individual's observations."""
-        logs = sweep(self._steps, self.first) + self._future(best=False)
+        logs = self._filtered + self._future(best=False)
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
+
+    @np.errstate(all="ignore")
+    def forecasts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Given the individual's earlier rows: the log-probabilities of the states, shape
+        (rows, states), and the log-density of those rows."""
+        before = np.where(self.first[:, None], 1.0, np.exp(np.roll(self._filtered, 1, axis=0)))
+        ahead = np.einsum("ri,rij->rj", before, self.moves)
+        logs = np.log(ahead / ahead.sum(axis=1, keepdims=True))
+        each = np.logaddexp.reduce(logs + self.log_emissions, axis=1)
+        # Finite, so that an impossible row spoils no other individual's sum.
+        each = np.fmax(each, _IMPOSSIBLE)
+        sums = np.cumsum(each) - each
+        return logs, sums - sums[self.first][np.cumsum(self.first) - 1]
 
     def best_path(self) -> np.ndarray:
         """The Viterbi path."""

@@ -1,0 +1,168 @@
+"""Quantile residuals (Dunn and Smyth 1996), which are standard normal if the model is right."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, ndtr, ndtri_exp
+
+from pmnl.analysis.forecasts import as_numbers, averaged, forecast, outcome_columns
+from pmnl.analysis.observations import _is_normal
+from pmnl.analysis.prediction import Predicted, resolve
+from pmnl.analysis.scenarios import Population, conditional_draws
+from pmnl.analysis.transforms import ChainTransform, Observed, Transform
+from pmnl.analysis.uncertainty import Uncertainty
+from pmnl.errors import check_choice
+from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.tails import before_censoring, far_tail
+from pmnl.models.chain import AnyOutcome, ChainOutcome
+
+_NUMBERS_AT_ONCE = 2**19
+_EVALUATIONS = 2**24  # of a distribution function, which sets how many scenarios are averaged
+_INTEGRAL_COST = 256  # such evaluations, where there is only a density
+_LEAST_LOG = np.log(np.finfo(float).tiny)
+
+
+@dataclass
+class Residuals:
+    """The residuals of a fit, for one `level` and one seed."""
+
+    dm: DataModel
+    uncertainty: Uncertainty
+    level: str
+    random_seed: Any
+
+    def __post_init__(self) -> None:
+        check_choice("level", self.level, ["individual", "population"])
+        # Not the seed's own stream, which may have simulated the data. Each outcome has its own.
+        outcomes = self.dm.model.outcomes
+        seeds = np.random.default_rng(self.random_seed).integers(2**63, size=len(outcomes) + 1)
+        self._seeds = dict(zip([None, *outcomes], seeds, strict=True))
+        self._scores: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def _drawn(self) -> np.ndarray | None:
+        """One draw of the effects given the data, which with the data is a draw from the model
+        (Waagepetersen 2006). Residuals at the conditional modes would be too small."""
+        if self.dm.effects is None or self.level == "population":
+            return None
+        generator = np.random.default_rng(self._seeds[None])
+        return next(conditional_draws(self.dm.effects, self.uncertainty, generator))
+
+    @np.errstate(all="ignore")
+    def _tails(self, outcome: AnyOutcome, seen: Observed, thorough: bool) -> np.ndarray:
+        """The log-probabilities below and above, (2, columns, rows), averaged over scenarios."""
+        dm, chain = self.dm, isinstance(outcome, ChainOutcome)
+        laws = _laws(dm, outcome)
+        cheap = all(law.has_cdf or law.outcome.gaussian() for law in laws)
+        work = len(dm.observations[outcome.name].rows) * len(laws) ** 2
+        affordable = _EVALUATIONS // (work * (1 if cheap else _INTEGRAL_COST))
+        integrate = dm.effects is not None and self._drawn is None
+        linear = integrate and not chain and _is_normal(laws[0])
+        rule = None
+        if dm.effects is not None and integrate and not linear:
+            count = 2 ** int(np.log2(np.clip(affordable, 128, 512 if chain else 4096)))
+            rule = Population(dm.effects, self.uncertainty, count)
+        else:
+            points = self.uncertainty.thinned(int(np.clip(affordable, 10, 200)))
+            points = points if self._drawn is None else self._drawn[None]
+            count = len(points)
+        transform: Any = (
+            ChainTransform(dm, outcome, seen, count, thorough)
+            if isinstance(outcome, ChainOutcome)
+            else Transform(dm, outcome, seen, count, thorough, linear)
+        )
+        sums = np.full((2, *seen.values.shape), -np.inf)
+        step = max(1, _NUMBERS_AT_ONCE // (len(dm.observations[outcome.name].rows) * len(laws)))
+        for span in (slice(k, k + step) for k in range(0, count, step)):
+            long = points[span] if rule is None else rule.long(span)
+            long = dm.effects.long(long) if dm.effects and linear else long
+            tails, given = transform(long.T[..., None])
+            if count == 1:
+                return tails[:, :, 0]
+            if rule is not None:  # posterior draws have already seen what is given
+                tails = tails + given + rule.log_weights(span, seen.rows)
+            tails = np.where(np.isnan(tails).any(axis=0), -np.inf, tails)
+            sums = np.logaddexp(sums, logsumexp(tails, axis=2))
+        return sums - np.logaddexp(*sums)
+
+    def _score(self, outcome: AnyOutcome) -> np.ndarray:
+        found = self.dm.observations[outcome.name]
+        chance = np.random.default_rng(self._seeds[outcome.name]).uniform(size=found.values.shape)
+        seen = Observed(found.rows, found.values, found.censoring, chance)
+        if not len(seen.rows):
+            return chance
+        tails = self._tails(outcome, seen, thorough=False)
+        rough = max(far_tail(law) for law in _laws(self.dm, outcome))
+        far = np.flatnonzero(~(tails >= rough).all(axis=(0, 1)))
+        if len(far) and not outcome.value.ndim:
+            tails[..., far] = self._tails(outcome, seen.part(far), thorough=True)
+        least = tails.min(axis=0)
+        size = ndtri_exp(np.where(least == -np.inf, _LEAST_LOG, least))
+        scores = np.where(tails[0] < tails[1], size, -size)
+        if isinstance(outcome, ChainOutcome) and not outcome.hidden:  # the first state is given
+            scores[:, np.isin(seen.rows, self.dm.whole_chain(outcome).units)] = np.nan
+        return scores
+
+    def scores(self, what: Predicted) -> np.ndarray:
+        """The residual of each observation of one column."""
+        assert what.outcome is not None
+        if what.outcome.name not in self._scores:
+            self._scores[what.outcome.name] = self._score(what.outcome)
+        return self._scores[what.outcome.name][what.column]
+
+    def centres(self, what: Predicted) -> np.ndarray:
+        """Predictions that are independent of the residuals, as one which has seen the observation
+        is not: at the drawn effects, and for a chain from the earlier rows alone."""
+        curve = forecast(self.dm, what)
+        if self._drawn is None:
+            return averaged(self.dm, self.uncertainty, curve, self.level)
+        return curve(self._drawn[None])[0]
+
+
+def _laws(dm: DataModel, outcome: AnyOutcome) -> list[Law]:
+    parts = outcome.emissions if isinstance(outcome, ChainOutcome) else [outcome]
+    return [Law(dm, before_censoring(part), np.zeros(0, int)) for part in parts]
+
+
+def _frame(residuals: Residuals, names: list[str]) -> pd.DataFrame:
+    """One row for each of the data's, holding whichever of `names` it observes."""
+    dm, level = residuals.dm, residuals.level
+    observed, predicted, scores = np.full((3, dm.table.rows), np.nan)
+    which = np.full(dm.table.rows, 0 if dm.layout.outcome_col is None else -1)
+    labels: Any = None
+    for k, what in enumerate(resolve(dm, name) for name in names):
+        assert what.outcome is not None
+        found = dm.observations[what.outcome.name]
+        rows, which[found.planned] = found.rows, k
+        if not len(rows):
+            continue
+        scores[rows] = residuals.scores(what)
+        observed[rows], texts = as_numbers(what.outcome, found.values[what.column])
+        is_chain = isinstance(what.outcome, ChainOutcome)
+        if texts:  # they have no mean
+            labels = np.full(dm.table.rows, None) if labels is None else labels
+            labels[rows] = np.array(what.outcome.levels, object)[observed[rows].astype(int)]
+        elif what.expression is not None or not what.outcome.value.ndim or is_chain:
+            predicted[rows] = averaged(dm, residuals.uncertainty, what.curve(dm, None, rows), level)
+    columns = {
+        "outcome": pd.array(names, "str").take(which, allow_fill=True),
+        "observed": observed if labels is None else np.where(pd.isna(labels), observed, labels),
+        "predicted": predicted,
+        "raw": observed - predicted,
+        "pit": ndtr(scores),
+        "residual": scores,
+    }
+    return pd.DataFrame(columns, dm.table.frame.index)
+
+
+def table(
+    dm: DataModel, uncertainty: Uncertainty, outcome: str | None, level: str, random_seed: Any
+) -> pd.DataFrame:
+    residuals, names = Residuals(dm, uncertainty, level, random_seed), outcome_columns(dm, outcome)
+    if dm.layout.outcome_col is not None:
+        return _frame(residuals, names)
+    return pd.concat([_frame(residuals, [name]) for name in names])

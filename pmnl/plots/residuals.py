@@ -1,0 +1,179 @@
+"""Residual plots, and observations against predictions."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.prediction import resolve
+from pmnl.analysis.residuals import Residuals
+from pmnl.errors import InputError, check_count
+from pmnl.fit.fit import Fit
+from pmnl.models.chain import ChainOutcome
+from pmnl.plots import canvas
+from pmnl.plots import residual_panels as panel
+from pmnl.plots.series import Series, as_list
+
+Outcomes = str | Iterable[str] | None
+_LAGS = 12
+
+
+def chosen_columns(fit: Fit, outcome: Outcomes) -> list[str]:
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")
+    return [column for name in as_list(outcome) for column in outcome_columns(fit.dm, name)]
+
+
+class _Column:
+    """One column's residuals, with the panels that show them."""
+
+    def __init__(self, residuals: Residuals, name: str):
+        self.residuals, self.dm, self.name = residuals, residuals.dm, name
+        self.what = resolve(self.dm, name)
+        assert self.what.outcome is not None
+        self.rows = self.dm.observations[self.what.outcome.name].rows
+        self.scores = residuals.scores(self.what)
+
+    def against_time(self, ax: Axes, x: Hashable | None) -> dict[str, Any]:
+        series = Series(self.dm, self.name, x)
+        canvas.label(ax, self.name, series.x_label, "residual")
+        return panel.against(ax, series.positions[self.rows], self.scores)
+
+    def against_prediction(self, ax: Axes) -> dict[str, Any]:
+        level = self.residuals.level if self.dm.effects else None
+        canvas.label(ax, self.name, _prediction_label(self.what.outcome, level), "residual")
+        return panel.against(ax, self.residuals.centres(self.what), self.scores)
+
+    def quantiles(self, ax: Axes) -> dict[str, Any]:
+        canvas.label(ax, self.name, "normal quantile", "residual")
+        return panel.quantiles(ax, self.scores)
+
+    def correlations(self, ax: Axes, lags: int) -> dict[str, Any]:
+        table, time = self.dm.table, self.dm.time_col
+        canvas.label(ax, self.name, "lag (observations)", "autocorrelation")
+        order = np.argsort(
+            self.rows if time is None else table.numbers(time)[self.rows], stable=True
+        )
+        who = table.individuals[0][self.rows]
+        return panel.correlations(ax, self.scores[order], who[order], lags)
+
+
+def _prediction_label(outcome: Any, level: str | None) -> str:
+    ahead = "one-step-ahead" if isinstance(outcome, ChainOutcome) else None
+    return " ".join(word for word in (level, ahead, "prediction") if word)
+
+
+def _columns(fit: Fit, outcome: Outcomes, level: str, random_seed: Any) -> list[_Column]:
+    names = chosen_columns(fit, outcome)
+    residuals = Residuals(fit.dm, fit.uncertainty, level, random_seed)
+    return [_Column(residuals, name) for name in names]
+
+
+def _finish(
+    figure: Figure, fit: Fit, marks: dict[str, Any], level: str | None, points: int = 0
+) -> Figure:
+    """Add the legend and the notes. The residuals are at `level`, and a cloud has `points`."""
+    canvas.legend(figure, marks)
+    notes = [] if fit.converged else ["The fit has not converged."]
+    if level == "population" and fit.dm.effects is not None:
+        notes.append("Population residuals are correlated, so the bands are too narrow.")
+    if points > panel.MOST_POINTS:
+        notes.append(f"Points are a sample; lines use all {points:,}.")
+    if notes:
+        canvas.footnote(figure, "\n".join(notes))
+    return figure
+
+
+def plot_residuals(
+    fit: Fit,
+    *,
+    outcome: Outcomes = None,
+    x: Hashable | None = None,
+    level: str = "individual",
+    random_seed: Any = 0,
+) -> Figure:
+    """Draw the residuals against time and prediction, with their QQ and autocorrelation plots.
+
+    If the model is right, the trend stays near 0 and its SD near 1. The prediction is the mean of
+    the distribution that each residual comes from: at the drawn random effects, and for a Markov
+    outcome from the earlier rows. One that has seen the observation would show a false trend.
+
+    Parameters
+    ----------
+    outcome
+        One or several; by default, every outcome.
+    x
+        The column along the first panel, as in `plot_fits`.
+    level, random_seed
+        As in `Fit.residuals`.
+    """
+    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    figure, axes = canvas.panels(4 * len(columns), 2 if len(columns) == 1 else 4, (3.6, 2.8))
+    for k, column in enumerate(columns):
+        marks |= column.against_time(axes[4 * k], x) | column.against_prediction(axes[4 * k + 1])
+        marks |= column.quantiles(axes[4 * k + 2]) | column.correlations(axes[4 * k + 3], _LAGS)
+    return _finish(figure, fit, marks, level, max(len(column.rows) for column in columns))
+
+
+def plot_residual_qq(
+    fit: Fit, *, outcome: Outcomes = None, level: str = "individual", random_seed: Any = 0
+) -> Figure:
+    """Draw the sorted residuals against the standard normal's quantiles.
+
+    The envelope holds every point of a right model about 95 times in 100, or more often since the
+    parameters were fitted to these data. The options are those of `plot_residuals`.
+    """
+    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    figure, axes = canvas.panels(len(columns), None)
+    for ax, column in zip(axes, columns, strict=True):
+        marks |= column.quantiles(ax)
+    return _finish(figure, fit, marks, level)
+
+
+def plot_residual_autocorrelation(
+    fit: Fit,
+    *,
+    outcome: Outcomes = None,
+    lags: int = _LAGS,
+    level: str = "individual",
+    random_seed: Any = 0,
+) -> Figure:
+    """Draw the correlation of each residual with the same individual's next `lags`.
+
+    Observations are in time order, or else in the order of the rows, and a lag counts observations
+    whatever the time between. The band holds for each lag separately. The other options are those
+    of `plot_residuals`.
+    """
+    check_count("lags", lags)
+    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    figure, axes = canvas.panels(len(columns), None)
+    for ax, column in zip(axes, columns, strict=True):
+        marks |= column.correlations(ax, lags)
+    return _finish(figure, fit, marks, level)
+
+
+def plot_observed_predicted(fit: Fit, *, outcome: Outcomes = None) -> Figure:
+    """Draw the observations against their predicted means.
+
+    With random effects, each outcome has a panel for the population's prediction and one for the
+    individual's, which flatters the model where shrinkage is high. A Markov outcome is predicted
+    from the earlier rows alone. Censored values are hollow triangles.
+    """
+    names, dm, marks, points = chosen_columns(fit, outcome), fit.dm, {}, 0
+    levels = ["population", "individual"] if dm.effects else ["individual"]
+    figure, axes = canvas.panels(len(names) * len(levels), 2 if dm.effects else None, (3.3, 3.1))
+    for k, name in enumerate(names):
+        what, series = resolve(dm, name), Series(dm, name)
+        rows = np.flatnonzero(~np.isnan(series.values))
+        points = max(points, len(rows))
+        for ax, level in zip(axes[k * len(levels) :], levels, strict=False):
+            predicted = averaged(dm, fit.uncertainty, forecast(dm, what), level)
+            marks |= panel.agreement(ax, predicted, series.values[rows], series.censoring[rows])
+            x_label = _prediction_label(what.outcome, level if dm.effects else None)
+            canvas.label(ax, name, x_label, "observed")
+            if series.labels:
+                ax.set_yticks(range(len(series.labels)), series.labels, **canvas.PLAIN)
+    return _finish(figure, fit, marks, None, points)
