@@ -5,6 +5,7 @@ each row and a `move` before every row but the first. A printed kernel gives eac
 their derivatives, and one compiled loop carries a vector of them along the block.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -14,7 +15,7 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, upper_hessian
-from pmnl.backend.expressions import ONE, ZERO, Expr, apply
+from pmnl.backend.expressions import ONE, PARAMETER, ZERO, Expr, apply, substitute, variables
 from pmnl.backend.kernel import Blocks, Kernel, compile_kernel, in_threads, kernel
 from pmnl.backend.rows import row_function
 from pmnl.backend.sums import Derivatives, RowSum, without_tables
@@ -190,22 +191,28 @@ class ProductKernel(Kernel):
 
 
 class RowProduct(RowSum):
-    """A `Product`, prepared for any blocks of rows. Bind it with their `edges`."""
+    """A `Product`, prepared for any blocks of rows. Bind it with their `edges`.
 
-    def __init__(self, form: Product, local: tuple[Expr, ...] = ()):
+    Any `others` follow the product's own expressions in `rows`.
+    """
+
+    def __init__(self, form: Product, local: tuple[Expr, ...] = (), others: tuple[Expr, ...] = ()):
         expressions = (*form.start, *form.move, *form.log_diagonal, form.gap)
-        super().__init__(without_tables(expressions), local)
-        k, rows = len(form.start), self.rows
-        self._form = Product(
-            rows[:k], rows[k : -k - 1], rows[-k - 1 : -1], rows[-1], form.continuous
-        )
-        self.wide = False
+        super().__init__(without_tables((*expressions, *others)), local)
+        self._states, self._continuous, self.wide = len(form.start), form.continuous, False
+        self._own, self.others = self.rows[: len(expressions)], self.rows[len(expressions) :]
 
-    def _differentiate(self, order: int) -> Derivatives:
-        function = ProductKernel(self._form, self.slots, order)
+    def variant(self, changes: Mapping[Expr, Expr], extra: int, order: int) -> Derivatives:
+        """For the same blocks, the product with some of its nodes changed and `extra` slots."""
+        k, rows = self._states, substitute(self._own, changes)
+        form = Product(rows[:k], rows[k : -k - 1], rows[-k - 1 : -1], rows[-1], self._continuous)
+        function = ProductKernel(form, variables(PARAMETER, len(self.slots) + extra), order)
         active = function.active if order == 2 else []
         pairs = [(i, j) for count, j in enumerate(active, 1) for i in active[:count]]
         return Derivatives(function, np.array(pairs, int).reshape(-1, 2))
+
+    def _differentiate(self, order: int) -> Derivatives:
+        return self.variant({}, 0, order)
 
 
 row_product = lru_cache(maxsize=64)(RowProduct)

@@ -3,88 +3,22 @@
 Values here are negative log-densities. A block's *slots* are its shared values, then its effects.
 """
 
-from functools import cached_property, lru_cache
-from itertools import product
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pmnl.backend import operations as ops
-from pmnl.backend.derivatives import chain, gradient, jacobian, upper_hessian
-from pmnl.backend.expressions import (
-    DATA,
-    ONE,
-    PARAMETER,
-    ZERO,
-    Expr,
-    apply,
-    total,
-    variable,
-    variables,
-)
-from pmnl.backend.kernel import Kernel, kernel
+from pmnl.backend.expressions import DATA, ONE, PARAMETER, Expr, apply, variable
 from pmnl.backend.products import RowProduct, row_product
-from pmnl.backend.sums import BoundSum, RowSum, row_sum
+from pmnl.backend.sums import BoundSum, row_sum
+from pmnl.likelihood.curvatures import Kernels, kernels, straightened
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
 from pmnl.likelihood.terms import ChainTerm, Term
 from pmnl.models.outcome import Outcome
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second
-
-
-class _Kernels:
-    """The derivatives that the approximations need, for a form with `width` effects.
-
-    The form's first expression is the log-density, and by default the `curvature` is its Hessian.
-    The values of any flows come last, and it omits their own second derivatives: a flow can bend so
-    as to cancel the rest, which would give Laplace's approximation no maximum. With `moments`, a
-    normal's mean and SD and whether the row is uncensored come between, and the curvature of such
-    a row is its expected information.
-    """
-
-    def __init__(self, form: RowSum, width: int, moments: bool):
-        self.slots, self.value, self.count = form.slots, -form.rows[0], len(form.slots)
-        self.shared, self.own = self.slots[: self.count - width], self.slots[self.count - width :]
-        self.first = gradient(self.value, self.own)
-        self.pairs = [(i, j) for i, j in product(range(width), repeat=2) if i <= j]
-        second = upper_hessian(self.first, self.own)
-        self.second = self.curvature = tuple(second.get(pair, ZERO) for pair in self.pairs)
-        flows = form.rows[4 if moments else 1 :]
-        for flow, slope in zip(flows, gradient(self.value, flows), strict=True):
-            bends = upper_hessian(gradient(flow, self.own), self.own)
-            pairs = zip(self.curvature, self.pairs, strict=True)
-            self.curvature = tuple(x - chain(slope, bends.get(pair, ZERO)) for x, pair in pairs)
-        if moments:
-            mean, sd, uncensored = form.rows[1:4]
-            a, b = ([chain(x, 1 / sd) for x in gradient(f, self.own)] for f in (mean, sd))
-            self.curvature = tuple(
-                apply(ops.SWITCH, uncensored, chain(a[i], a[j]) + 2 * chain(b[i], b[j]), exact)
-                for exact, (i, j) in zip(self.curvature, self.pairs, strict=True)
-            )
-
-    @cached_property
-    def inner(self) -> Kernel:
-        extra = () if self.curvature is self.second else self.curvature
-        return kernel((self.value, *self.first, *self.second, *extra), self.count)
-
-    @cached_property
-    def outer(self) -> Kernel:
-        weights = variables(PARAMETER, 1 + len(self.pairs), first=self.count)
-        weighted = total(map(chain, weights, (self.value, *self.curvature)))
-        cross = jacobian(self.first, self.shared)
-        entries = (cross.get(at, ZERO) for at in np.ndindex(len(self.own), len(self.shared)))
-        return kernel((*gradient(weighted, self.slots), *entries), self.count + len(weights))
-
-    @cached_property
-    def slopes(self) -> Kernel:
-        return kernel((self.value, *gradient(self.value, self.slots)), self.count)
-
-    @cached_property
-    def values(self) -> Kernel:
-        return kernel((self.value,), self.count)
-
-
-_kernels = lru_cache(maxsize=64)(_Kernels)
 
 
 class Part:
@@ -99,8 +33,8 @@ class Part:
         self._twice = 2.0 - (self.upper[0] == self.upper[1])
 
     @cached_property
-    def _printed(self) -> _Kernels:
-        return _kernels(self.bound.form, self.width, self.moments)
+    def _printed(self) -> Kernels:
+        return kernels(self.bound.form, self.width, self.moments)
 
     def compile(self) -> None:
         self._printed.inner.compile()
@@ -144,32 +78,43 @@ class RecursivePart(Part):
     def values(self, slots: np.ndarray, order: int) -> np.ndarray:
         return -self.bound.evaluate(slots, order)
 
-    def _second(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        out, count = self.values(slots, 2), slots.shape[-1]
-        i, j = self.bound.form.derivatives(2).pairs.T
-        hessian = np.zeros((*slots.shape, count))
-        hessian[..., i, j] = hessian[..., j, i] = out[..., 1 + count :]
-        return out[..., 0], out[..., 1 : 1 + count], hessian[..., count - self.width :, :]
+    def _second(self, slots: np.ndarray, shift: Any = 0.0) -> tuple[np.ndarray, ...]:
+        """With the effects moved by `shift`: the value, its slopes by the slots, the effects'
+        rows of its Hessian, and the curvature. A flow keeps its tangent from before the move."""
+        form, count = self.bound.form, slots.shape[-1]
+        assert isinstance(form, RowProduct)
+        own, extra = slice(count - self.width, count), self.width * bool(form.others)
+        second = straightened(form, extra) if extra else form.derivatives(2)
+        slots = np.append(slots, slots[..., count - extra :], axis=-1)
+        slots[..., own] += shift
+        out, (i, j) = -second.kernel(slots, self.bound.blocks), second.pairs.T
+        hessian = np.zeros((*slots.shape, count + extra))
+        hessian[..., i, j] = hessian[..., j, i] = out[..., 1 + count + extra :]
+        slopes, rows = out[..., 1 : 1 + count + extra], hessian[..., own, :]
+        curvature = rows[..., own].copy()
+        for by_slot in (slopes, rows):  # each extra slot is a copy of an effect
+            by_slot[..., count - extra : count] += by_slot[..., count:]
+        return out[..., 0], slopes[..., :count], rows[..., :count], curvature
 
     def inner(self, slots: np.ndarray) -> tuple[np.ndarray, ...]:
-        value, slopes, hessian = self._second(slots)
+        value, slopes, hessian, curvature = self._second(slots)
         own = slice(slots.shape[1] - self.width, None)
-        return value, slopes[:, own], hessian[..., own], hessian[..., own]
+        return value, slopes[:, own], hessian[..., own], curvature
 
     def outer(
         self, slots: np.ndarray, own: float, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        first = slots.shape[1] - self.width
-        _, slopes, hessian = self._second(slots)
+        _, slopes, hessian, _ = self._second(slots)
         slopes = own * slopes
         sizes, axes = np.linalg.eigh(weights)
         for size, axis in zip(sizes.T, axes.transpose(2, 0, 1), strict=True):
             step = _STEP * np.maximum(np.sqrt(np.abs(size)), 1e-2)[:, None]
-            shifted = np.array([slots, slots])
-            shifted[..., first:] += [step * axis, -step * axis]
-            above, below = np.einsum("bd,kbds->kbs", axis, self._second(shifted)[2])
+            shifted = self._second(np.array([slots, slots]), np.array([step * axis, -step * axis]))[
+                2
+            ]
+            above, below = np.einsum("bd,kbds->kbs", axis, shifted)
             slopes += size[:, None] * (above - below) / (2 * step)
-        return slopes, hessian[..., :first]
+        return slopes, hessian[..., : slots.shape[1] - self.width]
 
 
 def _part(bound: BoundSum, groups: list[Group], moments: bool = False) -> Part:
@@ -194,15 +139,15 @@ def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
     assert dm.effects is not None
     groups = dm.effects.used_by(term.expressions)
     keys = [group.grouping.codes[term.rows] for group in groups]
-    if isinstance(term, ChainTerm):
-        form = row_product(term.outcome.product, _local(groups))
-        return _part(form.bind(term.data, len(term.rows), keys, term.edges), groups)
-    moments = _moments(term.outcome) if expected and not term.censoring else ()
-    flows = [
+    flows = tuple(
         value
         for effect in (effect for group in groups for effect in group.effects if effect.is_flow)
         for value in dm.model.graph.effect_expressions(effect, "value")
-    ]
+    )
+    if isinstance(term, ChainTerm):
+        form = row_product(term.outcome.product, _local(groups), flows)
+        return _part(form.bind(term.data, len(term.rows), keys, term.edges), groups)
+    moments = _moments(term.outcome) if expected and not term.censoring else ()
     sums = row_sum((*term.expressions, *moments, *flows), _local(groups))
     return _part(sums.bind(term.data, len(term.rows), keys), groups, bool(moments))
 
