@@ -18,7 +18,8 @@ Shape = tuple[int, ...]
 # The input that draws depend on. Its value is a generator and the shape of the batch to draw.
 GENERATOR = variable(NOISE, 0)
 # How many leading parameters of these distributions are counts.
-_COUNTED = {"binomial": 1, "beta_binomial": 1, "multinomial": 1, "hypergeometric": 3, "integers": 2}
+COUNTED = dict.fromkeys(["binomial", "beta_binomial", "multinomial", "dirichlet_multinomial"], 1)
+COUNTED |= {"hypergeometric": 3, "integers": 2}
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,8 @@ def draw(node: Apply, values: list[Any]) -> np.ndarray:
             array.astype(dtype if "int" in dtype else float)
             for array, dtype in zip(unflatten(flat, shapes) if shapes else [], dtypes, strict=True)
         ]
-        if op.name in _COUNTED:  # covariates are floats, and NumPy wants its counts as integers
-            arrays[: _COUNTED[op.name]] = [a.astype(np.int64) for a in arrays[: _COUNTED[op.name]]]
+        if op.name in COUNTED:  # covariates are floats, and NumPy wants its counts as integers
+            arrays[: COUNTED[op.name]] = [a.astype(np.int64) for a in arrays[: COUNTED[op.name]]]
         drawn = np.asarray(op.rng_fn(generator, *arrays, batch + own), float)
         return np.moveaxis(drawn.reshape(*batch, -1), -1, 0)
 

@@ -21,6 +21,7 @@ from pmnl.dynamics.ode import collecting
 from pmnl.errors import ModelError, listing, unknown
 from pmnl.models.advice import explain
 from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.models.counts import mark_counts
 from pmnl.models.covariate import Covariate
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
@@ -88,6 +89,7 @@ class Model(Summarised):
         self._expressions: dict[str, np.ndarray] = {}
         self._sort(self._trace())
         distributions = [v for outcome in self.outcomes.values() for v in outcome.variables]
+        mark_counts(self.graph, distributions)
         used, effects = set(ancestors(distributions)), self.graph.effects.values()
         distributions += [g for e in effects if e.symbol in used for g in (e.value, e.density)]
         for effect in effects:
