@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from pmnl.errors import listing
-from pmnl.estimators import redundancy
 from pmnl.estimators.base import Limit, Optimum
 from pmnl.estimators.kinks import across_kinks
 from pmnl.estimators.newton import Search, State, equilibrated, newton_step, single_threaded_blas
 from pmnl.estimators.probes import Settled, settle, tangent
+from pmnl.estimators.release import release
+from pmnl.estimators.training import train
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
 
@@ -133,7 +134,7 @@ def minimise(
             state = search.at(start)
         if not state.finite:
             objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])
-        state = redundancy.train(objective, search, state)
+        state = train(objective, search, state)
         if state.point is start and objective.spread_only.any():
             # With a residual SD of the wrong size, the first steps would go astray to offset it.
             state = search.descend(state, objective.spread_only, tolerance=0.1)
@@ -141,5 +142,5 @@ def minimise(
         found = settle(search, state, ~objective.coordinates.redundant)
     optimum = _conclude(search, objective, found, max_iterations - search.steps_left)
     if objective.coordinates.redundant.any():
-        return redundancy.release(optimum, search, found.state)
+        return release(optimum, search, found.state)
     return across_kinks(optimum, search) if search.steps_left > 0 else optimum

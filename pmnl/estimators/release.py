@@ -1,0 +1,121 @@
+"""Standard errors for a fit with redundant weights.
+
+The verdict is reached with the weights held. Then those that the data determine are released, so
+that every standard error allows for the uncertainty in the function.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend.composite import Composite
+from pmnl.backend.expressions import PARAMETER, ZERO, variables
+from pmnl.errors import listing
+from pmnl.estimators.base import Optimum
+from pmnl.estimators.newton import Search, State, equilibrated
+from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.terms import ChainTerm, Term
+
+# A weight is determined if, given those before it, its standard error is under ten times its size
+# and its curvature is more than rounding.
+_DETERMINED, _ROUNDING = 0.01, 1e-9
+# The weights may mimic a parameter if they leave it less than this share of its curvature, and do
+# if they leave less than this share of its derivatives.
+_SUSPECT, _MIMICKED = 0.1, 1e-5
+
+
+def _eliminate(hessian: np.ndarray, among: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Pivot in place on coordinates `among` while a curvature is above its floor. Mark them."""
+    chosen = np.zeros_like(among)
+    while (excess := np.where(among & ~chosen, hessian.diagonal() / floor, 0.0)).max() > 1:
+        k = np.argmax(excess)
+        hessian -= np.outer(hessian[k], hessian[k] / hessian[k, k])
+        chosen[k] = True
+    return chosen
+
+
+def _part(term: Term | ChainTerm, generator: np.random.Generator) -> Term | ChainTerm:
+    """A few rows at random, or the beginning of one individual's chain."""
+    if isinstance(term, Term):
+        return term.sample(3 / len(term.rows), generator)
+    k = generator.integers(len(term.units))
+    span = slice(term.edges[k], generator.integers(*term.edges[k : k + 2]) + 1)
+    data = {position: column[span] for position, column in term.data.items()}
+    return ChainTerm(term.outcome, term.rows[span], np.array([0, span.stop - span.start]), data)
+
+
+def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> dict[int, Any]:
+    """Suspects that the weights can make up for, as in ``a * net(x)``, each with the direction.
+
+    The Hessian shows this only at an exact optimum. But at any point, the derivative by such a
+    coordinate is one combination of the others' derivatives in every part of the data.
+    """
+    coordinates, generator = objective.coordinates, np.random.default_rng(0)
+    names = coordinates.free_parameters if objective.priors else []
+    bare = ~np.isin(coordinates.owners, list(filter(objective.fixed.is_smooth, names)))
+    basis, found = coordinates.redundant & bare, {}
+    if not (basis.any() and (suspects & bare).any()):
+        return {}
+    parts = (
+        [_part(t, generator).bind() for t in objective.dm.terms] for _ in range(4 * len(point) + 50)
+    )
+    # The same holds at any values of the random effects.
+    size, extra = len(point), objective.dm.model.graph.size - objective.fixed.size
+    local = coordinates.natural + variables(PARAMETER, extra, size)
+    functions = (Composite(ZERO, sums, local, size + extra) for sums in parts)
+    scores = np.array(
+        [f(np.append(point, generator.normal(size=extra)), 1)[1][:size] for f in functions]
+    )
+    lengths = np.linalg.norm(scores, axis=0) + 1e-150
+    scores /= lengths
+    for k in np.flatnonzero(suspects & bare).tolist():
+        direction = np.eye(len(point))[k]
+        direction[basis] = -np.linalg.lstsq(scores[:, basis], scores[:, k], rcond=1e-11)[0]
+        if np.linalg.norm(scores @ direction) < _MIMICKED:
+            direction[np.abs(direction) < _MIMICKED] = 0.0
+            found[k] = direction / lengths * lengths[k]
+        else:
+            basis[k] = True
+    return found
+
+
+@np.errstate(all="ignore")
+def release(optimum: Optimum, search: Search, state: State) -> Optimum:
+    """Restate an optimum that was judged with the weights held, with the weights free.
+
+    The covariance is the exact inverse Hessian of the other coordinates and the weights that are
+    determined. The remaining weights are `held`, as a regression drops its aliased columns.
+    """
+    objective, hessian = optimum.objective, state.hessian
+    weights = objective.coordinates.redundant
+    if search.steps_left <= 0:
+        owners = listing(dict.fromkeys(np.array(objective.coordinates.owners)[weights]))
+        problem = (
+            f"The search used all of `max_iterations` while the weights of {owners} still improved "
+            "the fit, perhaps by following the noise. Use fewer weights, or MAP() with a tighter "
+            "prior on them, or raise `max_iterations`."
+        )
+        optimum = replace(optimum, problems=(problem,))
+    if np.isnan(optimum.spread).any():
+        return optimum
+    sizes, curvature = search.magnitudes(state.point), np.abs(hessian.diagonal())
+    floor = np.where(weights, _ROUNDING * curvature + _DETERMINED / sizes**2, 1e-15 * curvature)
+    others, rest = optimum.spread.any(axis=1), hessian.copy()
+    _eliminate(rest, weights, floor)
+    mimicked = _mimicked(objective, state.point, others & (rest.diagonal() < _SUSPECT * curvature))
+    others[list(mimicked)], rest = False, hessian.copy()
+    kept = _eliminate(rest, others, floor) | _eliminate(rest, weights, floor)
+    spread = np.zeros((len(kept), kept.sum()))
+    if kept.any():
+        values, vectors = equilibrated(hessian[kept][:, kept])
+        spread[kept] = vectors / np.sqrt(values)
+    idle = (weights | others) & ~kept & (others | ~hessian.any(axis=0))
+    # Rougher than a probe's, these are shortened so that rounding makes no SE infinite.
+    flat = [direction * sizes[k] * _MIMICKED for k, direction in mimicked.items()]
+    return replace(
+        optimum,
+        spread=spread,
+        flat=np.column_stack([optimum.flat, np.diag(sizes)[:, idle], *flat]),
+        held=tuple(np.flatnonzero(weights & ~kept & ~idle).tolist()),
+    )
