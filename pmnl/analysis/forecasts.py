@@ -1,41 +1,33 @@
 """The mean of each observation, with no interval, for diagnostics."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 
 from pmnl.analysis.effects import with_effects
-from pmnl.analysis.markov import Smoothed, as_labels
+from pmnl.analysis.markov import Smoothed, as_numbers
 from pmnl.analysis.posterior import _BAND_DRAWS
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.uncertainty import Function, Uncertainty, pieces
 from pmnl.errors import InputError, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.states import States
-from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.models.chain import ChainOutcome
 
 
-def outcome_columns(dm: DataModel, outcome: str | None) -> list[str]:
-    """The column asked for, or those of a multivariate outcome, or else every outcome's."""
-    outcomes = dm.model.outcomes
-    every = [str(column) for found in outcomes.values() for column in found.columns]
-    if outcome is None:
-        return every
-    if (
-        whole := ", ".join(map(str, outcome)) if isinstance(outcome, tuple) else outcome
-    ) in outcomes:
-        return [str(column) for column in outcomes[whole].columns]
-    if (name := resolve(dm, outcome).name) not in every:
-        raise InputError(f"{name!r} is not observed. Choose an outcome: {listing(every)}.")
-    return [name]
-
-
-def as_numbers(outcome: AnyOutcome, values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The data's own numbers; or if its labels are none, their positions and True."""
-    try:
-        return as_labels(outcome, values), False
-    except InputError:
-        return values, True
+def outcome_columns(dm: DataModel, outcome: str | Iterable[str] | None) -> list[str]:
+    """The columns of the outcomes asked for, or else of every outcome."""
+    outcomes, chosen = dm.model.outcomes, []
+    columns = {name: list(map(str, found.columns)) for name, found in outcomes.items()}
+    every = [column for own in columns.values() for column in own]
+    many = isinstance(outcome, Iterable) and not isinstance(outcome, str)
+    for name in every if outcome is None else outcome if many else [str(outcome)]:
+        chosen += columns.get(name) or [resolve(dm, name).name]
+    if not chosen or (others := [name for name in chosen if name not in every]):
+        problem = f"{listing(others)} is not observed" if chosen else "`outcome` is empty"
+        raise InputError(f"{problem}. Choose an outcome: {listing(every)}.")
+    return list(dict.fromkeys(chosen))
 
 
 class Forecast(Smoothed):
@@ -54,13 +46,8 @@ class Forecast(Smoothed):
 
         self._smoothed = lru_cache(**self._smoothed.cache_parameters())(ahead)
 
-    def _means(self, natural: np.ndarray) -> np.ndarray:
-        outcome = self.term.outcome
-        if outcome.levels is None:
-            return super()._means(natural)
-        codes = np.arange(len(outcome.levels), dtype=float)
-        chances = [np.exp(law.log_density(natural[:, None], codes[:, None])) for law in self.laws]
-        return as_numbers(outcome, codes)[0] @ np.array(chances)
+    def _numbers(self, codes: np.ndarray) -> np.ndarray:
+        return as_numbers(self.term.outcome, codes)[0]
 
 
 def forecast(dm: DataModel, what: Predicted) -> Function:

@@ -49,6 +49,14 @@ def as_labels(outcome: AnyOutcome, values: np.ndarray) -> np.ndarray:
     return np.array(outcome.levels, float)[np.clip(values.astype(int), 0, len(outcome.levels) - 1)]
 
 
+def as_numbers(outcome: AnyOutcome, values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The data's own numbers; or if its labels are none, their positions and True."""
+    try:
+        return as_labels(outcome, values), False
+    except InputError:
+        return values, True
+
+
 def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTerm:
     if table is not None and table is not dm.table:
         frame = table.frame.copy()
@@ -113,6 +121,9 @@ class Smoothed:
         other.count, other.lift = len(other.rows), other.laws[0].lift
         return other
 
+    def _numbers(self, codes: np.ndarray) -> np.ndarray:
+        return as_labels(self.term.outcome, codes)
+
     def _means(self, natural: np.ndarray) -> np.ndarray:
         outcome = self.term.outcome
         if outcome.levels is None:
@@ -120,7 +131,7 @@ class Smoothed:
             return np.array([mean(natural[None])[0] for mean in means])
         codes = np.arange(len(outcome.levels), dtype=float)
         chances = [np.exp(law.log_density(natural[:, None], codes[:, None])) for law in self.laws]
-        return as_labels(outcome, codes) @ np.array(chances)
+        return self._numbers(codes) @ np.array(chances)
 
     def _at(self, natural: np.ndarray) -> np.ndarray:
         weights = self._smoothed(tuple(natural))[:, self.rows]

@@ -38,7 +38,7 @@ def normal_quantiles(scores: np.ndarray) -> pd.DataFrame:
     ranks = np.arange(1, n + 1)
     if n > _MOST_QUANTILES:
         along = ndtri((ranks - 0.5) / n)
-        ranks = 1 + np.unique(along.searchsorted(np.linspace(*along[[0, -1]], _MOST_QUANTILES)))
+        ranks = 1 + np.unique(along.searchsorted(np.linspace(along[0], along[-1], _MOST_QUANTILES)))
     tail = _BEYOND / (1 + np.log(n) ** 2) / 2
     lower, median, upper = ndtri(betaincinv(ranks, n + 1 - ranks, [[tail], [0.5], [1 - tail]]))
     columns = {"observed": np.sort(scores)[ranks - 1], "lower": lower, "upper": upper}

@@ -1,5 +1,6 @@
 """Curves and future observations, with their intervals."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -58,6 +59,15 @@ class Predicted:
             self.outcome.features() if self.outcome else inputs_of([self.expression or ZERO], DATA)
         )
         return list(dict.fromkeys(dm.features[k].column for k in used))
+
+    def axis(self, dm: DataModel, x: Hashable | None) -> Hashable | None:
+        """The column to set it against: `x`, or the time, or the only numeric covariate."""
+        if x is not None or dm.time_col is not None:
+            return dm.time_col if x is None else dm.table.key(x)
+        factors = {feature.column for feature in dm.features if feature.levels is not None}
+        numeric = [column for column in self.covariates(dm) if column not in factors]
+        alone = len(numeric) == 1 and not isinstance(self.outcome, ChainOutcome)
+        return numeric[0] if alone else None
 
 
 def resolve(dm: DataModel, name: str | None) -> Predicted:

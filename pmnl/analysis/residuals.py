@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtr, ndtri_exp
 
-from pmnl.analysis.forecasts import as_numbers, averaged, forecast, outcome_columns
+from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.markov import as_numbers
 from pmnl.analysis.observations import _is_normal
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.scenarios import Population, conditional_draws

@@ -17,6 +17,11 @@ from pmnl.likelihood.marginal import Marginal
 _WARM_UP = 40  # rounds of three proposals
 
 
+def own_stream(random_seed: Any) -> np.random.Generator:
+    """Not the seed's own stream of numbers, which may have simulated the data to be checked."""
+    return np.random.default_rng(np.random.default_rng(random_seed).integers(2**63))
+
+
 class _Sampler:
     """A Metropolis chain for the effects given the data, at an optimum.
 
@@ -60,7 +65,8 @@ class _Sampler:
         effects' own distribution, which reaches a long tail."""
         noise = generator.standard_normal((len(self.modes), 3))
         shaped = self.factor.colour(noise[:, :2])[self.places]
-        for turn, column in zip((1.0, 0.7 * self.stride**0.5), shaped.T, strict=True):
+        turns = np.ones(len(noise)), 0.7 * np.sqrt(self.stride)
+        for turn, column in zip(turns, shaped.T, strict=True):
             trial = np.sqrt(1 - turn**2) * self.offsets + turn * column
             self._propose(trial, self._spent(trial) - self._spent(self.offsets), generator)
         self._propose(self.offsets + self.stride * noise[self.places, 2], 0.0, generator)

@@ -29,9 +29,7 @@ def _labels(dm: DataModel, rows: np.ndarray) -> Any:
     return index[rows].to_numpy() if index.is_unique and index.nlevels == 1 else rows
 
 
-def _dataset(
-    variables: dict[str, tuple[dict[str, Any], np.ndarray]], draws: bool = True
-) -> Dataset:
+def dataset(variables: dict[str, tuple[dict[str, Any], np.ndarray]], draws: bool = True) -> Dataset:
     """From each variable's axes, as a dict from name to labels, and its values."""
     data = {}
     coords: dict[str, Any] = {}
@@ -46,7 +44,7 @@ def _dataset(
     return Dataset(data, coords, {"inference_library": "pmnl", "sample_dims": list(_DRAW) * draws})
 
 
-def _parameters(dm: DataModel, natural: np.ndarray, names: list[str]) -> dict[str, Any]:
+def parameters(dm: DataModel, natural: np.ndarray, names: list[str]) -> dict[str, Any]:
     fixed = dm.model.fixed_effects
     variables = {k: (dimensions(k, fixed.labels[k]), natural[..., fixed.spans[k]]) for k in names}
     for name in dm.model.derived:
@@ -101,7 +99,20 @@ def _row_quantities(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
 def _log_priors(objective: Objective, natural: np.ndarray) -> Dataset:
     names = objective.coordinates.free_parameters
     values = program(tuple(map(objective.fixed.log_prior, names))).at(natural)
-    return _dataset({name: ({}, values[..., k]) for k, name in enumerate(names)})
+    return dataset({name: ({}, values[..., k]) for k, name in enumerate(names)})
+
+
+def outcome_variable(dm: DataModel, name: str, rows: np.ndarray, values: np.ndarray) -> tuple:
+    """An outcome's axes and `values`, whose last two axes are for its rows and its columns."""
+    outcome, axes = dm.model.outcomes[name], {f"{name}_row": _labels(dm, rows)}
+    axes |= {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
+    whole = outcome.discrete and not dm.observations[name].censoring.any()
+    return axes, values.astype(int if whole else float)
+
+
+def observed(dm: DataModel) -> Dataset:
+    found = dm.observations.items()
+    return dataset({k: outcome_variable(dm, k, o.rows, o.values.T) for k, o in found}, draws=False)
 
 
 def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTree:
@@ -111,21 +122,15 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
     else:
         natural = with_effects(dm, uncertainty).choose(None)[None, None]
         shown = uncertainty.elements()[0][None, None]
-    posterior = _parameters(dm, shown, objective.coordinates.free_parameters)
-    groups["posterior"] = _dataset(posterior | _effects(dm, natural) | _row_quantities(dm, natural))
+    posterior = parameters(dm, shown, objective.coordinates.free_parameters)
+    groups["posterior"] = dataset(posterior | _effects(dm, natural) | _row_quantities(dm, natural))
     wanted = None
     if isinstance(estimate, Draws):
-        groups["sample_stats"] = _dataset({k: ({}, v) for k, v in estimate.statistics.items()})
+        groups["sample_stats"] = dataset({k: ({}, v) for k, v in estimate.statistics.items()})
         wanted = estimate.log_likelihood
-    observed, pointwise = {}, {}
+    pointwise = {}
     for name, found in dm.observations.items():
-        axes = {f"{name}_row": _labels(dm, found.rows)}
-        outcome = dm.model.outcomes[name]
-        columns = {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
-        observed[name] = (
-            axes | columns,
-            found.values.T.astype(int if outcome.discrete and not found.censoring.any() else float),
-        )
+        axes, outcome = {f"{name}_row": _labels(dm, found.rows)}, dm.model.outcomes[name]
         if wanted or (wanted is None and natural[..., 0].size * dm.nobs <= _MOST_BY_DEFAULT):
             terms = [term for term in dm.terms if term.outcome is outcome]
             units = np.concatenate([found.rows[:0], *(term.units for term in terms)])
@@ -134,9 +139,9 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
                 codes, labels = dm.table.individuals
                 axes = {f"{name}_individual": [str(labels[k]) for k in codes[np.sort(units)]]}
             pointwise[name] = (axes, values[..., np.argsort(units)])
-    groups["observed_data"] = _dataset(observed, draws=False)
+    groups["observed_data"] = observed(dm)
     if pointwise:
-        groups["log_likelihood"] = _dataset(pointwise)
+        groups["log_likelihood"] = dataset(pointwise)
     if objective.priors:
         groups["log_prior"] = _log_priors(objective, natural)
     return DataTree.from_dict(groups)

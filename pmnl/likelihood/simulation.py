@@ -1,8 +1,10 @@
 """New outcomes for the rows of a `DataModel`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
+from itertools import batched
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,9 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.states import States
 from pmnl.models.chain import ChainOutcome
-from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.models.outcome import LEFT, RIGHT, Outcome
+
+_NUMBERS_AT_ONCE = 2**20
 
 # Takes a long vector and a generator to an outcome's rows and their new values.
 Drawer = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
@@ -38,11 +42,16 @@ def _chain_drawer(dm: DataModel, outcome: ChainOutcome) -> Drawer:
     return draw
 
 
+def _law(dm: DataModel, name: str, outcome: Outcome) -> Law:
+    found = dm.observations[name]
+    return Law(dm, outcome, found.rows if dm.nobs else found.planned)
+
+
 def _drawer(dm: DataModel, name: str) -> Drawer:
-    outcome, found = dm.model.outcomes[name], dm.observations[name]
+    outcome = dm.model.outcomes[name]
     if isinstance(outcome, ChainOutcome):
         return _chain_drawer(dm, outcome)
-    law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
+    law = _law(dm, name, outcome)
     return lambda natural, generator: (law.rows, law.draw(natural[:, None], generator))
 
 
@@ -68,14 +77,82 @@ def simulations(
     dm: DataModel, natural: np.ndarray, generator: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
     """Copies of the data with new random effects and outcomes, without end."""
-    (first, *later), drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
+    stages, drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
     while True:
         long = natural if dm.effects is None else dm.effects.draw(natural, generator)
-        frame = _fill(dm, {name: drawers[name](long, generator) for name in first})
-        for stage in later:
-            other = dm.with_data(frame)
-            frame = _fill(other, {name: _drawer(other, name)(long, generator) for name in stage})
-        yield frame
+        yield _frame(dm, stages, drawers, long, generator)
+
+
+def _frame(
+    dm: DataModel,
+    stages: list[tuple[str, ...]],
+    drawers: dict[str, Drawer],
+    long: np.ndarray,
+    generator: np.random.Generator,
+) -> pd.DataFrame:
+    frame = _fill(dm, {name: drawers[name](long, generator) for name in stages[0]})
+    for stage in stages[1:]:
+        other = dm.with_data(frame)
+        frame = _fill(other, {name: _drawer(other, name)(long, generator) for name in stage})
+    return frame
+
+
+class Replicated(NamedTuple):
+    """Sets of one outcome: `values` is (columns, sets, rows), and `censoring` (sets, rows).
+
+    Labels are given by position, and a censored value is at its limit.
+    """
+
+    rows: np.ndarray
+    values: np.ndarray
+    censoring: np.ndarray
+
+
+def replicates(
+    dm: DataModel, long: Iterable[np.ndarray], generator: np.random.Generator
+) -> Iterator[dict[str, Replicated]]:
+    """A set of outcomes for each of some long vectors, as arrays, a batch at a time."""
+    stages, drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
+    laws = {
+        name: _law(dm, name, outcome)
+        for name, outcome in dm.model.outcomes.items()
+        if isinstance(outcome, Outcome)
+    }
+    flagged = {name: found for name, found in dm.observations.items() if found.censoring.any()}
+    limits = {name: (found.limit(LEFT), found.limit(RIGHT)) for name, found in flagged.items()}
+
+    def draw(name: str, points: np.ndarray) -> Replicated:
+        if name not in laws:
+            rows, each = zip(*(drawers[name](point, generator) for point in points), strict=True)
+            return Replicated(rows[0], np.stack(each, 1), np.zeros((len(each), len(rows[0])), int))
+        law, natural = laws[name], points.T[..., None]
+        _require_finite(dm, name, law.rows, drawn := law.draw(natural, generator))
+        censoring = law.censoring(natural, drawn[0])
+        if name in limits:
+            low, high = limits[name]
+            censoring = np.select([drawn[0] <= low, drawn[0] >= high], [LEFT, RIGHT], censoring)
+            drawn = np.clip(drawn, low, high)
+        return Replicated(law.rows, drawn, censoring)
+
+    for points in batched(
+        long, max(1, _NUMBERS_AT_ONCE // dm.table.rows) if len(stages) == 1 else 1
+    ):
+        if len(stages) == 1:
+            yield {name: draw(name, np.array(points)) for name in dm.observations}
+            continue
+        other = dm.with_data(_frame(dm, stages, drawers, points[0], generator))
+        yield {
+            name: Replicated(found.rows, found.values[:, None], other.censoring(name)[None])
+            for name, found in other.observations.items()
+        }
+
+
+def _require_finite(dm: DataModel, name: str, rows: np.ndarray, drawn: np.ndarray) -> None:
+    if not (finite := np.isfinite(drawn)).all():
+        at = np.unravel_index(finite.argmin(), drawn.shape)
+        raise InputError(
+            f"At these parameters, {name!r} is drawn as {drawn[at]} {dm.table.place(rows[at[-1]])}."
+        )
 
 
 def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
@@ -93,11 +170,7 @@ def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.
             labelled[key] = labelled.get(key, dm.table.column(key).to_numpy(object).copy())
             labelled[key][rows] = np.array(outcome.levels, object)[drawn[0].astype(int)]
             continue
-        if len(bad := np.flatnonzero(~np.isfinite(drawn).all(axis=0))):
-            raise InputError(
-                f"At these parameters, {name!r} is drawn as {drawn[0, bad[0]]} "
-                f"{dm.table.place(rows[bad[0]])}."
-            )
+        _require_finite(dm, name, rows, drawn)
         if found.censoring.any():
             low, high = found.limit(LEFT), found.limit(RIGHT)
             column(flags[name])[rows] = LEFT * (drawn[0] <= low) + RIGHT * (drawn[0] >= high)

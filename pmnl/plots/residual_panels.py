@@ -22,7 +22,7 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, remoteness: np.ndarray, **styl
         shown = np.union1d(some, np.argpartition(remoteness, -_EXTREMES)[-_EXTREMES:])
         x, y = x[shown], y[shown]
     size, alpha = (4.0, 0.75) if len(x) < 300 else (2.2, 0.4)
-    usual = {"marker": "o", "color": canvas.COLOURS[0], "mew": 0, "gid": "points"}
+    usual: dict[str, Any] = {"marker": "o", "color": canvas.COLOURS[0], "mew": 0, "gid": "points"}
     return ax.plot(
         x, y, ls="none", ms=size, alpha=alpha, rasterized=len(x) > 2000, **usual | style
     )[0]

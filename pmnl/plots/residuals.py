@@ -15,16 +15,16 @@ from pmnl.fit.fit import Fit
 from pmnl.models.chain import ChainOutcome
 from pmnl.plots import canvas
 from pmnl.plots import residual_panels as panel
-from pmnl.plots.series import Series, as_list
+from pmnl.plots.series import Series
 
 Outcomes = str | Iterable[str] | None
 _LAGS = 12
 
 
-def chosen_columns(fit: Fit, outcome: Outcomes) -> list[str]:
+def _names(fit: Fit, outcome: Outcomes) -> list[str]:
     if not isinstance(fit, Fit):
         raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")
-    return [column for name in as_list(outcome) for column in outcome_columns(fit.dm, name)]
+    return outcome_columns(fit.dm, outcome)
 
 
 class _Column:
@@ -67,7 +67,7 @@ def _prediction_label(outcome: Any, level: str | None) -> str:
 
 
 def _columns(fit: Fit, outcome: Outcomes, level: str, random_seed: Any) -> list[_Column]:
-    names = chosen_columns(fit, outcome)
+    names = _names(fit, outcome)
     residuals = Residuals(fit.dm, fit.uncertainty, level, random_seed)
     return [_Column(residuals, name) for name in names]
 
@@ -110,7 +110,8 @@ def plot_residuals(
     level, random_seed
         As in `Fit.residuals`.
     """
-    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    columns = _columns(fit, outcome, level, random_seed)
+    marks: dict[str, Any] = {}
     figure, axes = canvas.panels(4 * len(columns), 2 if len(columns) == 1 else 4, (3.6, 2.8))
     for k, column in enumerate(columns):
         marks |= column.against_time(axes[4 * k], x) | column.against_prediction(axes[4 * k + 1])
@@ -126,7 +127,8 @@ def plot_residual_qq(
     The envelope holds every point of a right model about 95 times in 100, or more often since the
     parameters were fitted to these data. The options are those of `plot_residuals`.
     """
-    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    columns = _columns(fit, outcome, level, random_seed)
+    marks: dict[str, Any] = {}
     figure, axes = canvas.panels(len(columns), None)
     for ax, column in zip(axes, columns, strict=True):
         marks |= column.quantiles(ax)
@@ -148,7 +150,8 @@ def plot_residual_autocorrelation(
     of `plot_residuals`.
     """
     check_count("lags", lags)
-    columns, marks = _columns(fit, outcome, level, random_seed), {}
+    columns = _columns(fit, outcome, level, random_seed)
+    marks: dict[str, Any] = {}
     figure, axes = canvas.panels(len(columns), None)
     for ax, column in zip(axes, columns, strict=True):
         marks |= column.correlations(ax, lags)
@@ -162,7 +165,8 @@ def plot_observed_predicted(fit: Fit, *, outcome: Outcomes = None) -> Figure:
     individual's, which flatters the model where shrinkage is high. A Markov outcome is predicted
     from the earlier rows alone. Censored values are hollow triangles.
     """
-    names, dm, marks, points = chosen_columns(fit, outcome), fit.dm, {}, 0
+    names, dm, points = _names(fit, outcome), fit.dm, 0
+    marks: dict[str, Any] = {}
     levels = ["population", "individual"] if dm.effects else ["individual"]
     figure, axes = canvas.panels(len(names) * len(levels), 2 if dm.effects else None, (3.3, 3.1))
     for k, name in enumerate(names):
