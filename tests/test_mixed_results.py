@@ -78,7 +78,10 @@ def test_compare_ranks_only_one_approximation():
     laplace, fewer = (nl.fit_model(dm, nl.Laplace(), constants=c) for c in ({}, {"b_period2": 0}))
     ranked = nl.compare([laplace, fewer]).fits["ΔAIC"]
     assert list(ranked) == approx([0, 2 * (laplace.loglik - fewer.loglik) - 2])
-    assert "ΔAIC" not in nl.compare([laplace, nl.fit_model(dm, nl.GHQuadrature())]).fits
+    both = [laplace, nl.fit_model(dm, nl.GHQuadrature())]
+    with pytest.raises(nl.InputError, match="different approximations"):
+        nl.compare(both)
+    assert "ΔAIC" not in nl.compare(both, rank=False).fits
 
 
 def test_pickling(fitted):

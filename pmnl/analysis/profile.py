@@ -4,12 +4,14 @@ import math
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pmnl.analysis.contour import solve_ends
+from pmnl.analysis.sandwich import Sandwich
 from pmnl.analysis.targets import CORRELATION, Target
 from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, unclosed
 from pmnl.analysis.wald import Wald, normal_quantile
@@ -75,17 +77,21 @@ def _unwrapped(expression: Expr, ends: tuple[float, float]) -> tuple[Expr, Any]:
 class Profiled(Wald):
     """The uncertainty about an optimum, whose objective can be explored."""
 
-    interval_methods: tuple[str, ...] = ("profile", "wald")
+    interval_methods: tuple[str, ...] = ("profile", "wald", "sandwich")
 
     def __init__(self, optimum: Optimum):
         coordinates = optimum.objective.coordinates
         super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
         self.optimum = optimum
         if coordinates.redundant.any():  # a profile would wander among the weights' many optima
-            self.interval_methods = ("wald", "profile")
+            self.interval_methods = ("wald", "profile", "sandwich")
         loose = {coordinates.owners[k] for k in optimum.held}
         self.undetermined = coordinates.elements[[name in loose for name in coordinates.owners]]
         self._alternatives: dict[float, list] = {}
+
+    @cached_property
+    def sandwich(self) -> Sandwich:
+        return Sandwich(self.optimum, self.undetermined)
 
     def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
         expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
@@ -104,9 +110,7 @@ class Profiled(Wald):
 
     def _end(self, target: Target, estimate: float, side: int, radius: float) -> End:
         ((inner, outer),) = self._split([target])
-        limit = target.range[side > 0]
-        if target.element is not None:
-            limit = self.coordinates.limits[side > 0][target.element]
+        limit = self.limits_of(target)[side > 0]
         if not inner.depends:
             return End(estimate, "closed")
         if estimate == limit or (target.range == CORRELATION and abs(estimate - limit) < 1e-9):
@@ -155,6 +159,8 @@ class Profiled(Wald):
     def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
         if method == "profile":
             return self._profile_ends(targets, level)[:2]
+        if method == "sandwich":
+            return self.sandwich.ends(targets, level)
         return super()._ends(targets, level, method)
 
     def alternatives(self, level: float) -> list[tuple[Uncertainty, float]]:

@@ -50,6 +50,16 @@ def unclosed(value: float) -> End:
     return End(value, "bound" if np.isfinite(value) else "open")
 
 
+def interval_table(names: list[str], estimates: Any, ends: list) -> pd.DataFrame:
+    """From a pair of `End` for each name."""
+    columns: dict[str, Any] = {"estimate": estimates}
+    for k, side in enumerate(("lower", "upper")):
+        columns[side] = [pair[k].value for pair in ends]
+    for k, side in enumerate(("lower_status", "upper_status")):
+        columns[side] = [pair[k].status for pair in ends]
+    return pd.DataFrame(columns, index=names)
+
+
 class Uncertainty(ABC):
     """The interface that summaries, predictions and plots use, whatever the method."""
 
@@ -89,11 +99,4 @@ class Uncertainty(ABC):
         if method not in self.interval_methods:
             choices = listing(self.interval_methods)
             raise InputError(f"This fit has no {method!r} intervals. The choices are {choices}.")
-        estimates, ends = self._ends(targets, level, method)
-        columns: dict[str, Any] = {"estimate": estimates}
-        columns |= {
-            side: [pair[k].value for pair in ends] for k, side in enumerate(("lower", "upper"))
-        }
-        for k, side in enumerate(("lower_status", "upper_status")):
-            columns[side] = [pair[k].status for pair in ends]
-        return pd.DataFrame(columns, index=[target.name for target in targets])
+        return interval_table([t.name for t in targets], *self._ends(targets, level, method))

@@ -19,6 +19,12 @@ def normal_quantile(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
 
 
+def student_quantile(level: float, degrees_of_freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, (1 + level) / 2))
+
+
 @np.errstate(all="ignore")
 def runs_away(path: np.ndarray, se: np.ndarray) -> np.ndarray:
     """±1 for each column of three values whose steps are not dying out, and otherwise 0."""
@@ -161,15 +167,19 @@ class Wald(Uncertainty):
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         return self.natural.copy()
 
+    def limits_of(self, target: Target) -> tuple[float, float]:
+        """Its range, with any bounds that apply in this fit."""
+        if target.element is None:
+            return target.range
+        low, high = (end[target.element] for end in self.coordinates.limits)
+        return low, high
+
     def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
         values, errors = self.of(targets)
         pairs = []
         for target, value, se in zip(targets, values, errors, strict=True):
-            limits = target.range
-            if target.element is not None:
-                limits = tuple(end[target.element] for end in self.coordinates.limits)
             pair = []
-            for side, limit in zip((-1, 1), limits, strict=True):
+            for side, limit in zip((-1, 1), self.limits_of(target), strict=True):
                 end = float(_on_scale(value, side * normal_quantile(level) * se, *target.range))
                 if value == limit or side * end >= side * limit:
                     pair.append(unclosed(limit) if np.isfinite(value) or value == limit else FAILED)

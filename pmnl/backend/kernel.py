@@ -2,8 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
@@ -23,6 +25,7 @@ _COMPILE_BASE, _COMPILE_STATEMENT = 0.8, 3e-3
 _CALLS_AHEAD = 40
 _THREADED_WORK = 2_000_000  # statements times rows
 _CHUNK_ELEMENTS = 2**20  # of NumPy temporaries alive at once
+_eager: ContextVar[bool] = ContextVar("eager", default=False)
 
 C_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -59,6 +62,16 @@ def in_threads(run: Callable[[tuple[int, int]], None], items: int, worthwhile: b
         run(own)
     finally:
         wait(helpers)
+
+
+@contextmanager
+def always_compiled(wanted: bool) -> Iterator[None]:
+    """Within this, a sum's rounding does not depend on how much work the process has done."""
+    token = _eager.set(wanted or _eager.get())
+    try:
+        yield
+    finally:
+        _eager.reset(token)
 
 
 def compile_kernel(source: str) -> Any:
@@ -134,7 +147,8 @@ class Kernel:
         if self._plain is None:
             cost = length * _NUMPY_CALL + work * _NUMPY_ELEMENT
             self._spent += cost
-            if self._spent + _CALLS_AHEAD * cost > _COMPILE_BASE + _COMPILE_STATEMENT * length:
+            price = 0.0 if _eager.get() else _COMPILE_BASE + _COMPILE_STATEMENT * length
+            if self._spent + _CALLS_AHEAD * cost > price:
                 self.compile()
         if self._plain is not None:
             out = self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)

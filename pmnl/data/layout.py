@@ -99,6 +99,12 @@ class Layout:
     def events(self, table: Table) -> np.ndarray:
         return self.evid(table) != 0
 
+    def ignored(self, table: Table) -> np.ndarray:
+        """Which rows MDV marks as missing."""
+        if (column := self._column(table, self.mdv_col, "MDV")) is None:
+            return np.zeros(table.rows, bool)
+        return np.nan_to_num(table.numbers(column)) != 0
+
     def doses(self, table: Table) -> np.ndarray:
         """Which rows give a dose or reset the states."""
         return np.isin(self.evid(table), (1, 3, 4))
@@ -145,15 +151,14 @@ class Layout:
         flags = self.censoring_columns(list(outcomes))
         for column in {self.evid_col, self.mdv_col, *(self.dosing or {}).values()} - {None}:
             table.column(column)
-        column = self._column(table, self.mdv_col, "MDV")
-        ignored = None if column is None else np.nan_to_num(table.numbers(column)) != 0
+        ignored = self.ignored(table)
         found = {}
         for name, outcome in outcomes.items():
             if self.value_col is not None and len(outcome.columns) > 1:
                 raise DataError(f"The multivariate outcome {name!r} needs wide format.")
             columns = outcome.columns if self.value_col is None else (self.value_col,)
             columns = tuple(map(table.key, columns))
-            rows = planned[name] if ignored is None else planned[name][~ignored[planned[name]]]
+            rows = planned[name][~ignored[planned[name]]] if ignored.any() else planned[name]
             rows, values, censoring = _observe(table, outcome, columns, rows, flags.get(name))
             for column in (self.primary_id, self.time_col):
                 if column is not None:

@@ -92,10 +92,14 @@ Estimate = Optimum | Draws
 class Method(ABC):
     """The settings of one way to estimate. Subclasses are frozen dataclasses."""
 
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
     def refuse_effects(self, dm: DataModel) -> None:
         if dm.effects is not None:
             raise InputError(
-                f"{type(self).__name__}() cannot fit random effects, which must be integrated out. "
+                f"{self.name}() cannot fit random effects, which must be integrated out. "
                 "Use Laplace(), FOCEI() or GHQuadrature(), with `priors=True` to add the priors, "
                 "or MCMC()."
             )

@@ -2,14 +2,11 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pymc as pm
-from pytensor import config
-from pytensor.compile.mode import Mode
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.vm import VMLinker
 
 from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Method, Optimum, Values
@@ -17,6 +14,7 @@ from pmnl.estimators.optimiser import LARGE, MAX_ITERATIONS, SAMPLE, minimise
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import build, storable
+from pmnl.likelihood.pymc_op import interpreted
 
 # Newton's method finishes faster than L-BFGS-B would, so that gets only the first steps.
 _FIRST_STEPS = 50
@@ -29,9 +27,7 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
     model = build(
         dm.thinned(SAMPLE) if dm.nobs > LARGE else dm, True, natural, coordinates.constants
     )
-    # Compiling would take longer than all the iterations.
-    mode = Mode(VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(include=["merge"]))
-    with warnings.catch_warnings(), config.change_flags(cxx=""):
+    with warnings.catch_warnings(), interpreted():
         warnings.simplefilter("ignore")  # the verdict that follows replaces SciPy's
         try:
             point, result = pm.find_MAP(
@@ -40,7 +36,6 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
                 progressbar=False,
                 use_grad=True,
                 return_raw=True,
-                compile_kwargs={"mode": mode},
                 maxiter=steps,
             )
         except (NotImplementedError, NullTypeGradError, ValueError):
@@ -59,6 +54,7 @@ class MAP(Method):
     """
 
     max_iterations: int = MAX_ITERATIONS
+    priors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count("max_iterations", self.max_iterations)

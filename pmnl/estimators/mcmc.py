@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pmnl.backend.native import NativeGradient
-from pmnl.errors import InputError, check_count, check_fraction, listing
+from pmnl.errors import check_count, check_fraction, listing
 from pmnl.estimators import nuts, redundancy
 from pmnl.estimators.base import Draws, Method, Values
-from pmnl.estimators.posterior_target import PosteriorTarget
+from pmnl.estimators.posterior_target import PosteriorTarget, refuse_too_many
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
@@ -19,7 +19,6 @@ from pmnl.progress import progress
 MAX_R_HAT = 1.01
 MAX_RUNS = 6
 _TARGETS = (0.85, 0.995, 0.9995)
-_MOST_NUMBERS = 500_000_000  # chains × draws × elements
 _WATCHED_EFFECTS = 60  # evenly spaced, whose diagnostics count beside the parameters'
 _LONG_TAIL = 5.0  # a kurtosis; the normal distribution's is 3
 
@@ -64,10 +63,7 @@ class MCMC(Method):
             check_fraction("target_accept", self.target_accept)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Draws:
-        width = dm.effects.long_size if dm.effects else dm.model.fixed_effects.size
-        most = _MOST_NUMBERS // (self.chains * max(1, width))
-        if (self.draws or 0) > most:
-            raise InputError(f"{self.draws:,} draws exceed the limit of {most:,} for this model.")
+        most = refuse_too_many(dm, self.draws or 0, self.chains)
         with progress(self.progressbar) as report:
             return self._sample(
                 PosteriorTarget(dm, start, constants), min(most, self.max_draws), report

@@ -7,13 +7,14 @@ from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal import minimise_marginal
 from pmnl.estimators.optimiser import minimise
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian
+from pmnl.likelihood.integrals import Gaussian, Rule
 from pmnl.likelihood.joint_posterior import JointPosterior
 from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
 from pmnl.parameters.priors import family
 
 _MODE_STEPS = 500
+_MOST_NUMBERS = 500_000_000  # chains × draws × elements
 
 
 def _require_priors(objective: Objective) -> None:
@@ -40,41 +41,62 @@ def _require_proper(mode: Optimum) -> None:
         )
 
 
+def refuse_too_many(dm: DataModel, draws: int, chains: int) -> int:
+    """Gives the most draws that each chain may hold."""
+    width = dm.effects.long_size if dm.effects else dm.model.fixed_effects.size
+    most = _MOST_NUMBERS // (chains * max(1, width))
+    if draws > most:
+        raise InputError(f"{draws:,} draws exceed the limit of {most:,} for this model.")
+    return most
+
+
+class PosteriorMode:
+    """A first look at the parameters' posterior, on unconstrained coordinates.
+
+    If the mode is `ordinary`, it is the `centre`, and `root` is a root of the covariance there.
+    Otherwise they are the start and its scale. The joint density's mode has no spread in it, so any
+    random effects are integrated out by `rule`.
+    """
+
+    def __init__(self, dm: DataModel, start: Values, constants: Values, rule: Rule):
+        self.objective = Objective(dm, priors=True, constants=constants, sampling=True)
+        _require_priors(self.objective)
+        self.centre = self.objective.starting_point(start)
+        self.marginal = Marginal(dm, rule, True, constants, sampling=True) if dm.effects else None
+        mode = self._search()
+        self.ordinary = bool(
+            mode and not (mode.problems or mode.limits or mode.flat.size or mode.held)
+        )
+        self.root = np.diag(np.where(self.centre == 0, 0.05, 0.05 * np.abs(self.centre)))
+        if mode:
+            _require_proper(mode)
+            self.root = mode.spread if self.ordinary else np.diag(mode.typical) / 2
+            self.centre = mode.point if self.ordinary else self.centre
+
+    def _search(self) -> Optimum | None:
+        if self.marginal is None:
+            return minimise(self.objective, self.centre, _MODE_STEPS)
+        self.objective.refuse_start(self.centre, self.objective(self.centre, 1))
+        if not np.isfinite(self.marginal.evaluate(self.centre, None).value):
+            return None
+        return minimise_marginal(self.marginal, self.centre, _MODE_STEPS // 5)
+
+
 class PosteriorTarget:
     """The posterior on unconstrained coordinates: the parameters', then any random effects'."""
 
     def __init__(self, dm: DataModel, start: Values, constants: Values):
-        self.objective = Objective(dm, priors=True, constants=constants, sampling=True)
-        _require_priors(self.objective)
-        self._centre = self.objective.starting_point(start)
-        self._near, self._joint, self.log_density = None, None, self.objective.log_density
-        mode: Optimum | None
-        if dm.effects is None:
-            mode = minimise(self.objective, self._centre, _MODE_STEPS)
-        else:
-            marginal = Marginal(dm, Gaussian(), True, constants, sampling=True)
-            mode = self._marginal_mode(marginal)
-        ordinary = mode and not (mode.problems or mode.limits or mode.flat.size or mode.held)
-        self._spread = np.diag(np.where(self._centre == 0, 0.1, 0.1 * np.abs(self._centre)))
-        if mode:
-            _require_proper(mode)
-            self._spread = 2 * mode.spread if ordinary else np.diag(mode.typical)
-            self._centre = mode.point if ordinary else self._centre
+        mode = PosteriorMode(dm, start, constants, Gaussian())
+        self.objective, self._centre, self._spread = mode.objective, mode.centre, 2 * mode.root
         # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
         lengths = np.linalg.norm(np.linalg.inv(self._spread), axis=0)
         self._grid = 2.0 ** np.floor(np.log2(1e-2 / lengths) + 0.3)
-        if dm.effects is not None:
-            self._near = marginal.evaluate(self._centre, None)
-            self._joint = JointPosterior(marginal, self._near, adapt=bool(ordinary))
+        self._near, self._joint, self.log_density = None, None, self.objective.log_density
+        if mode.marginal is not None:
+            self._near = mode.marginal.evaluate(mode.centre, None)
+            self._joint = JointPosterior(mode.marginal, self._near, adapt=mode.ordinary)
             self.log_density = self._joint.log_density
         self.size = self.log_density.outer.size
-
-    def _marginal_mode(self, marginal: Marginal) -> Optimum | None:
-        """The joint density's mode has no spread in it, so Laplace's approximation stands in."""
-        self.objective.refuse_start(self._centre, self.objective(self._centre, 1))
-        if not np.isfinite(marginal.evaluate(self._centre, None).value):
-            return None
-        return minimise_marginal(marginal, self._centre, _MODE_STEPS // 5)
 
     def _point(self, step: np.ndarray, noise: np.ndarray) -> np.ndarray:
         point = np.round((self._centre + step) / self._grid) * self._grid

@@ -1,7 +1,7 @@
 """Several fits to the same data, side by side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from pmnl.analysis.values import estimate_table
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError
+from pmnl.fit import ranking
 from pmnl.fit.fit import Fit
 
 Fits = Fit | Mapping[str, Fit] | Sequence[Fit]
@@ -25,11 +26,7 @@ def labelled(fits: Fits) -> dict[str, Fit]:
     )
     if not entries or not all(isinstance(fit, Fit) for fit in entries):
         raise InputError('Expected a Fit, a list of them, or a dict such as {"MLE": fit}.')
-    labels = (
-        list(map(str, fits))
-        if isinstance(fits, Mapping)
-        else [type(f.method).__name__ for f in entries]
-    )
+    labels = list(map(str, fits)) if isinstance(fits, Mapping) else [f.method.name for f in entries]
     if len(set(labels)) < len(labels):
         labels = [f"{label} {k}" for k, label in enumerate(labels, 1)]
     return dict(zip(labels, entries, strict=True))
@@ -44,35 +41,64 @@ class Comparison(Summarised):
     table
         A row for each element, and columns ``label`` and ``label se`` for each fit.
     fits
-        A row for each fit. Only maxima of the likelihood have an AIC, and they are ranked
-        only if they share one approximation.
+        A row for each fit. Only maxima of the likelihood have an AIC and a BIC.
     moved
         For each fit with priors, the elements that lie more than one standard error from the
         maximum of the same model's likelihood, or that the likelihood does not determine.
+    tests
+        Likelihood-ratio tests of each maximum `against` the next smaller model.
+    loo
+        For two or more posteriors, each one's `elpd` and its shortfall from the best, `Δelpd`.
     """
 
     table: pd.DataFrame
     fits: pd.DataFrame
     moved: dict[str, list[str]]
+    tests: pd.DataFrame = field(default_factory=pd.DataFrame)
+    loo: pd.DataFrame = field(default_factory=pd.DataFrame)
+    notes: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
         failed = self.fits.index[~self.fits["converged"]]
-        verdict = [f"{label} has NOT CONVERGED." for label in failed]
+        verdict = [f"{label} has NOT CONVERGED, and is not ranked." for label in failed]
         verdict += [
             f"Under {label}, the prior moves {', '.join(names)} by more than one standard error."
             for label, names in self.moved.items()
             if names
         ]
-        tables = {"Estimates": self.table, "Fits": self.fits}
-        return Summary("Comparison of fits", tuple(verdict), tables=tables)
+        tables = {
+            "Estimates": self.table,
+            "Fits": self.fits,
+            "Likelihood-ratio tests": self.tests,
+            "Leave-one-out": self.loo,
+        }
+        return Summary("Comparison of fits", tuple(verdict), tables=tables, notes=self.notes)
 
 
 def _likelihood(fit: Fit) -> tuple:
     return frozenset(term.expressions for term in fit.dm.terms), fit.estimate.objective.constants
 
 
-def compare(fits: Fits) -> Comparison:
-    """Tabulate estimates and criteria, and flag the parameters that a prior moves."""
+def _moved(
+    fits: dict[str, Fit], maxima: dict[str, Fit], tables: dict[str, pd.DataFrame]
+) -> dict[str, list[str]]:
+    moved = {}
+    for label, fit in fits.items():
+        base = next((k for k in maxima if _likelihood(maxima[k]) == _likelihood(fit)), None)
+        if fit.estimate.objective.priors and base is not None:
+            reference = tables[base].reindex(tables[label].index)
+            shift = (tables[label]["estimate"] - reference["estimate"]).abs()
+            moved[label] = list(shift.index[(shift > reference["se"]) | np.isinf(reference["se"])])
+    return moved
+
+
+def compare(fits: Fits, *, rank: bool = True) -> Comparison:
+    """Set fits to the same data side by side, and rank those that can be ranked.
+
+    Maxima of the likelihood are ranked by AIC, BIC and likelihood ratio, and posteriors by LOO.
+    Maxima of different approximations are refused, since their gap may be the approximations'
+    alone; with `rank` false they are only listed.
+    """
     fits = labelled(fits)
     first, *others = fits
     for label in others:
@@ -81,15 +107,12 @@ def compare(fits: Fits) -> Comparison:
                 f"{first!r} and {label!r} are fits to different data, or one treats as discrete "
                 "what the other treats as continuous, so they cannot be compared."
             )
+    maxima = {label: fit for label, fit in fits.items() if not np.isnan(fit.aic)}
+    if rank:
+        ranking.require_one_approximation(maxima)
+    maxima = {label: fit for label, fit in maxima.items() if fit.converged}
     tables = {label: estimate_table(fit.dm.model, fit.uncertainty) for label, fit in fits.items()}
-    maxima = [k for k, fit in fits.items() if fit.converged and not np.isnan(fit.aic)]
-    moved = {}
-    for label, fit in fits.items():
-        base = next((k for k in maxima if _likelihood(fits[k]) == _likelihood(fit)), None)
-        if fit.estimate.objective.priors and base is not None:
-            reference = tables[base].reindex(tables[label].index)
-            shift = (tables[label]["estimate"] - reference["estimate"]).abs()
-            moved[label] = list(shift.index[(shift > reference["se"]) | np.isinf(reference["se"])])
+    moved = _moved(fits, maxima, tables)
     columns = [t.set_axis([label, f"{label} se"], axis=1) for label, t in tables.items()]
     table = pd.concat(columns, axis=1)
     if any(moved.values()):
@@ -98,9 +121,14 @@ def compare(fits: Fits) -> Comparison:
         ]
     rows = [{"converged": fit.converged, **fit.criteria()} for fit in fits.values()]
     criteria = pd.DataFrame(rows, index=list(fits))
-    approximations = {k: fit.estimate.objective.approximation for k, fit in fits.items()}
-    if any(approximations.values()):
-        criteria["approximation"] = [approximations[label] or "" for label in fits]
-    if len(maxima) > 1 and len({approximations[k] for k in maxima} - {None}) < 2:
-        criteria["ΔAIC"] = criteria["AIC"][maxima] - criteria["AIC"][maxima].min()
-    return Comparison(table, criteria, moved)
+    approximations = [fit.estimate.objective.approximation or "" for fit in fits.values()]
+    if any(approximations):
+        criteria["approximation"] = approximations
+    comparison = Comparison(table, criteria, moved)
+    if not rank:
+        return comparison
+    for name in ("AIC", "BIC") if len(maxima) > 1 else ():
+        ranked = criteria[name][list(maxima)]
+        criteria[f"Δ{name}"] = ranked - ranked.min()
+    (tests, said), (loo, more) = ranking.likelihood_ratios(maxima), ranking.leave_one_out(fits)
+    return replace(comparison, tests=tests, loo=loo, notes=(*said, *more))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import effects, markov, prediction
+from pmnl.analysis import effects, markov, prediction, residuals
+from pmnl.analysis.leave_out import LOO, leave_out
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
 from pmnl.analysis.values import Named, by_name, off_edges
+from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
 from pmnl.errors import (
     ConvergenceWarning,
@@ -26,8 +29,8 @@ from pmnl.errors import (
     check_fraction,
     listing,
 )
-from pmnl.estimators.base import Estimate, Method, Optimum
-from pmnl.fit import inference_data, report
+from pmnl.estimators.base import Estimate, Method, Optimum, Values
+from pmnl.fit import inference_data, predictive, report, storage
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.importance import Sampled, importance_sample
 from pmnl.likelihood.marginal import Marginal
@@ -75,6 +78,16 @@ class Fit(Summarised):
         return by_name(self.dm.model, self.uncertainty, 1)
 
     @property
+    def sandwich_se(self) -> dict[str, Any]:
+        """Standard errors clustered by individual, which allow for a wrong error model."""
+        return by_name(self.dm.model, self._sandwich(), 1)
+
+    def _sandwich(self) -> Wald:
+        if not isinstance(self.uncertainty, Profiled):
+            raise InputError("Draws have no sandwich standard errors. Fit by an optimiser.")
+        return self.uncertainty.sandwich.wald()
+
+    @property
     def transformed_params(self) -> dict[str, Any]:
         """The estimates on their declared scales."""
         coordinates = self.dm.model.fixed_effects.coordinates()
@@ -114,6 +127,19 @@ class Fit(Summarised):
     def bic(self) -> float:
         return math.log(self.nobs) * self.degrees_of_freedom - 2 * self.loglik
 
+    @property
+    def starts(self) -> pd.DataFrame:
+        """For `Multistart`, each search from best to worst: its `objective`, the number of its
+        `optimum` (0 if it failed, with the `problem`), and its estimates."""
+        if not isinstance(self.estimate, Optimum) or self.estimate.starts is None:
+            raise InputError("This fit had one start. Use nl.Multistart(method) for several.")
+        return self.estimate.starts.copy()
+
+    @property
+    def optima(self) -> pd.DataFrame:
+        """For `Multistart`, each distinct optimum and how many `starts` reached it."""
+        return report.optima(self.starts)
+
     def conf_int(
         self,
         names: str | Iterable[str] | None = None,
@@ -122,8 +148,9 @@ class Fit(Summarised):
     ) -> pd.DataFrame:
         """Intervals for parameters, their elements and named quantities, with each end's status.
 
-        `method` is "profile" (the default) or "wald" for an optimum, and "quantile" for draws.
-        Wald intervals are symmetric on the declared scale, and mislead where the likelihood is not.
+        `method` is "profile" (the default), "wald" or "sandwich" for an optimum, and "quantile" for
+        draws. The middle two are symmetric on the declared scale, and mislead where the likelihood
+        is not.
         """
         check_fraction("level", level)
         return self.uncertainty.intervals(select(self.dm.model, names), level, method)
@@ -150,8 +177,8 @@ class Fit(Summarised):
         model = self.dm.model
         targets = of_function(model, function, self.uncertainty.choose(None))
         table = self.uncertainty.intervals(targets, level, method)
-        errors = self.uncertainty.summarise(Scalars(targets, model.fixed_effects.size))[1]
-        table.insert(1, "se", errors)
+        source = self._sandwich() if method == "sandwich" else self.uncertainty
+        table.insert(1, "se", source.summarise(Scalars(targets, model.fixed_effects.size))[1])
         return table
 
     def predict(
@@ -193,6 +220,29 @@ class Fit(Summarised):
         generator = np.random.default_rng(random_seed)
         return next(simulations(self.dm, self.uncertainty.choose(generator), generator))
 
+    def residuals(
+        self, outcome: str | None = None, *, level: str = "individual", random_seed: Any = 0
+    ) -> pd.DataFrame:
+        """Quantile residuals (Dunn and Smyth 1996): standard normal if the model is right.
+
+        For each row: `outcome`, `observed`, `predicted`, `raw` (their difference), `pit` (the
+        distribution function at the observation) and `residual` (its normal quantile). Discrete
+        and censored values are randomised over their probability. With random effects, `level` is
+        "individual" or "population".
+        """
+        return residuals.table(self.dm, self.uncertainty, outcome, level, random_seed)
+
+    def posterior_predictive(self, draws: int = 500, random_seed: Any = None) -> DataTree:
+        """`idata` with replicated data in a ``posterior_predictive`` group, for ArviZ's checks."""
+        return predictive.posterior(self.dm, self.uncertainty, self.idata, draws, random_seed)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file, which ArviZ can open and `load_fit` restores. It holds the data.
+
+        A file already there is replaced, but only by a whole one.
+        """
+        storage.save(path, self.dm, self.method, self.estimate, self._idata)
+
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each random effect, or element of one, a table by level.
@@ -213,6 +263,13 @@ class Fit(Summarised):
             check_count("samples", samples, 16)
         at, generator = found.objective.evaluation(found.point), np.random.default_rng(random_seed)
         return importance_sample(found.objective, at, samples, generator)
+
+    def loo(self) -> LOO:
+        """Leave-one-out cross-validation of a posterior: by row or, in a Markov or mixed model, by
+        individual, with the random effects integrated out."""
+        if isinstance(self.estimate, Optimum):
+            raise InputError("LOO needs draws. Fit by MCMC(), or use nl.cross_validate.")
+        return leave_out(self.estimate)[0]
 
     def state_probabilities(
         self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
@@ -269,6 +326,18 @@ class Fit(Summarised):
         return {name: value for name, value in values.items() if not math.isnan(value)}
 
 
+def check_request(dm: DataModel, method: Method, start: Values) -> Values:
+    """Gives `start`, less any of an earlier fit's estimates that no search can start from."""
+    if not isinstance(dm, DataModel):
+        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
+    if not isinstance(method, Method):
+        raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
+    if isinstance(start, Named):
+        return off_edges(dm.model, start)
+    dm.model.fixed_effects.flatten(start, "start")
+    return start
+
+
 def fit_model(
     dm: DataModel,
     method: Method,
@@ -282,13 +351,9 @@ def fit_model(
     no search can start from, such as a variance of 0, keeps its initial value. A fit that has not
     converged is returned with a `ConvergenceWarning`.
     """
-    if not isinstance(dm, DataModel):
-        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
-    if not isinstance(method, Method):
-        raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
-    start = off_edges(dm.model, start) if isinstance(start, Named) else start
+    start = check_request(dm, method, start)
     fit = Fit(dm, method, method.estimate(dm, start, constants))
     if not fit.converged:
-        message = f"{type(method).__name__} did not converge. {' '.join(fit.estimate.problems)}"
+        message = f"{method.name} did not converge. {' '.join(fit.estimate.problems)}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return fit

@@ -19,6 +19,7 @@ from pmnl.likelihood.importance import Sampled
 _MOST_PROFILED = 30  # free parameters; past this, a summary's profiles would keep users waiting
 _MOST_MARGINAL_WORK = 200_000  # the same with random effects: observations × parameters²
 _SENSITIVE = 0.05
+_MOST_COLUMNS = 10
 _STATUS = {
     "open": "the data set no limit on that side",
     "bound": "the end is a bound, not the data's",
@@ -61,6 +62,35 @@ def _sensitivity(draws: Draws) -> tuple[dict[str, pd.DataFrame], list[str]]:
     return {"Power-scaling sensitivity": table.round(3)}, notes
 
 
+def optima(starts: pd.DataFrame) -> pd.DataFrame:
+    """A row for each distinct optimum, with the number of `starts` that reached it."""
+    groups = starts[starts["optimum"] > 0].drop(columns="problem").groupby("optimum")
+    table = groups.first()
+    table.insert(1, "starts", groups.size(), allow_duplicates=True)
+    return table
+
+
+def _search_verdict(starts: pd.DataFrame, value: float) -> list[str]:
+    number = starts["optimum"]
+    best, failed, others = (number == 1).sum(), (number == 0).sum(), max(0, number.max() - 1)
+    if not best:
+        return [f"None of the {len(starts):,} starts converged."]
+    lines = [
+        f"Of {len(starts):,} starts, {best:,} reached this optimum, {(number > 1).sum():,} reached "
+        f"{others:,} worse, and {failed:,} failed."
+        if others
+        else f"Of {len(starts):,} starts, {best:,} reached this optimum and {failed:,} failed."
+    ]
+    if best == 1:
+        lines.append("As only one did, a better optimum may have been missed. Use more starts.")
+    if (least := starts["objective"].min()) < value - 0.01:
+        lines.append(
+            f"A search that did not converge got lower, to {least:.6g}. The likelihood may be "
+            "unbounded, or have a better optimum there."
+        )
+    return lines
+
+
 def summarise(
     method: Method,
     estimate: Estimate,
@@ -82,16 +112,21 @@ def summarise(
         if estimate.kinked:
             notes.append("The optimum is at a kink, where standard errors are rough.")
         facts["iterations"] = estimate.iterations
+        if estimate.starts is not None:
+            verdict += _search_verdict(estimate.starts, estimate.value)
+            tables["Distinct optima"] = optima(estimate.starts).iloc[:, :_MOST_COLUMNS]
     table = _estimates(estimate, uncertainty, kind)
     if isinstance(uncertainty, Profiled):
         unlimited = table.index[(table["lower"] == -np.inf) & (table["upper"] == np.inf)]
         verdict += uncertainty.findings(list(unlimited) if kind == "profile" else [])
         table = table.rename(columns={"se": "conditional se"}) if uncertainty.limits else table
     elif isinstance(estimate, Draws):
-        facts |= {"draws": "{} chains × {:,}".format(*estimate.natural.shape), **estimate.settings}
+        chains, draws = estimate.natural.shape[:2]
+        facts["draws"] = f"{chains} chains × {draws:,}" if chains > 1 else f"{draws:,}"
+        facts |= estimate.settings
         rounded = estimate.diagnostics.round({"r_hat": 3, "ess_bulk": 0, "ess_tail": 0})
         table = table.rename(columns={"estimate": "mean", "se": "sd"}).join(rounded)
-        if estimate.objective.coordinates.redundant.any():
+        if estimate.objective.coordinates.redundant.any() and len(rounded):
             notes.append("R-hat and effective sizes were judged on predictions, not on weights.")
         if not estimate.problems:
             tables, sensitive = _sensitivity(estimate)
@@ -101,7 +136,7 @@ def summarise(
         table["note"] = remarks
     meanings = [f"{k}: {text}." for k, text in _STATUS.items() if remarks.str.contains(k).any()]
     caption = f"Estimates, with 95% {kind.replace('wald', 'Wald')} intervals"
-    title = f"{type(method).__name__} fit of {dm.model.name}"
+    title = f"{method.name} fit of {dm.model.name}"
     return Summary(title, tuple(verdict), facts, {caption: table, **tables}, (*meanings, *notes))
 
 

@@ -173,13 +173,32 @@ class DataModel(Summarised):
         if frame is None:
             return self.table
         table, (read, explained) = self._table(frame), self._names()
+        ours, theirs = self.table.clock, table.clock
+        if ours and theirs and ours != theirs:
+            raise DataError(
+                f"The fitted times are in {ours}, but these are in {theirs}. Read both tables "
+                "with the same `unit=` and `origin=`."
+            )
         frame = table.spelled_as(self.table, [*self._layout.columns, *read, *explained])
+        groups = self.effects.groups if self.effects else []
+        table = Table(frame, self.primary_id, table.names.strict)
+        keys = {self.primary_id, *(c for group in groups for c in group.grouping.columns)}
+        for key in (key for key in keys if key in table and key in self.table):
+            frame[key] = table.relabelled(key, self.table)
         return Table(frame, self.primary_id, table.names.strict)
 
     def with_data(self, frame: Any) -> DataModel:
         """The same model and layout on other rows, such as a subset or a simulation."""
         other = object.__new__(DataModel)
         other.__setstate__(self.__getstate__() | {"table": self._table(frame)})
+        return other
+
+    def without(self, hidden: np.ndarray) -> DataModel:
+        """The same rows, with the outcomes of those marked `hidden` counted as missing."""
+        frame, flag = self.frame, "pmnl hidden"
+        frame[flag] = hidden | self.layout.ignored(self.table)
+        other, layout = object.__new__(DataModel), replace(self._layout, mdv_col=flag)
+        other.__setstate__(self.__getstate__() | {"table": self._table(frame), "_layout": layout})
         return other
 
     def with_model(self, model: Model) -> DataModel:
@@ -298,5 +317,7 @@ class DataModel(Summarised):
         if self.time_col is not None and self.nobs:
             times = self.table.numbers(self.time_col)[rows]
             facts[f"time ({self.time_col})"] = f"{times.min():g} to {times.max():g}"
+        if self.table.clock:
+            facts["dates read as"] = self.table.clock
         outcomes = outcomes if self.layout.cens_col is not None else outcomes.iloc[:, :2]
         return Summary(f"Data for {self.model.name}", facts=facts, tables={"Outcomes": outcomes})

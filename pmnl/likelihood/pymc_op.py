@@ -1,16 +1,30 @@
 """A term of the likelihood that is a recursion or solves an ODE, as a PyTensor op."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor import config
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.vm import VMLinker
 
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, variables
 from pmnl.likelihood.data_model import DataModel
+
+
+@contextmanager
+def interpreted() -> Iterator[None]:
+    """Have PyTensor run graphs as they stand, where compiling would take longer than the work."""
+    mode = Mode(VMLinker(use_cloop=False, c_thunks=False), RewriteDatabaseQuery(include=["merge"]))
+    with config.change_flags(cxx="", mode=mode):
+        yield
 
 
 class TermDerivative(Op):

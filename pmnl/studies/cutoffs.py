@@ -15,7 +15,7 @@ from pmnl.errors import InputError, check_fraction, listing
 from pmnl.estimators.base import Method, Values
 from pmnl.estimators.laplace import Laplace
 from pmnl.estimators.mle import MLE
-from pmnl.fit.fit import Fit, fit_model
+from pmnl.fit.fit import Fit, check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import run
 from pmnl.studies import posteriors
@@ -137,7 +137,7 @@ def cutoff_study(
     known = (known,) if isinstance(known, str) else tuple(known)
     for name in known:
         dm.model.fixed_effects.locate(name, "for `known`")
-    dm.model.fixed_effects.flatten(start, "start")
+    start = check_request(dm, maximiser(dm), start)
     until(dm, min(schedule))
     true = None if truth is None else Truth(dm, truth, constants)
     sampler, notes = _sampler(dm, posterior, constants)
@@ -148,6 +148,7 @@ def cutoff_study(
         random_seed=posteriors.root_seed(sampler, random_seed),
         n_jobs=n_jobs,
         progressbar=progressbar,
+        exact=False,  # a few small fits would not repay it, and the draws do not need it
     )
     tables, maxima, sampled = {}, {}, {}
     for cutoff, result in zip(schedule, results, strict=True):

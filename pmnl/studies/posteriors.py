@@ -1,6 +1,5 @@
 """The posterior part of a study: its method, its seed and its columns."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,11 @@ import pandas as pd
 
 from pmnl.analysis.targets import Scalars, select
 from pmnl.errors import InputError
-from pmnl.estimators.base import Draws, Method, Values
+from pmnl.estimators.base import Draws, Values
 from pmnl.estimators.mcmc import MCMC
 from pmnl.fit.fit import Fit, fit_model
 from pmnl.likelihood.data_model import DataModel
+from pmnl.studies.refit import seeded
 
 DEFAULT_SAMPLER = MCMC(ess=1000)
 
@@ -25,9 +25,7 @@ def root_seed(method: Any, random_seed: Any) -> Any:
 
 
 def sample(dm: DataModel, method: Any, seed: int, start: Values, constants: Values) -> Fit:
-    if isinstance(method, Method) and hasattr(method, "random_seed"):
-        method = replace(method, random_seed=seed)  # type: ignore[type-var]
-    fit = fit_model(dm, method, start, constants)
+    fit = fit_model(dm, seeded(method, seed), start, constants)
     if not isinstance(fit.estimate, Draws):
         raise InputError(f"`posterior` must give draws, as nl.MCMC() does; {method!r} does not.")
     return fit

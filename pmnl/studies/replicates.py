@@ -1,7 +1,5 @@
 """How profile intervals behave over many simulated data sets."""
 
-import warnings
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from pmnl.display import Summarised, Summary
-from pmnl.errors import ConvergenceWarning, check_count, check_fraction
+from pmnl.errors import check_count, check_fraction
 from pmnl.estimators.base import Values
-from pmnl.fit.fit import fit_model
+from pmnl.fit.fit import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
-from pmnl.runner import Result, attempt, run
+from pmnl.runner import Result, attempt, count_failures, run, warn_of_failures
 from pmnl.studies.cutoffs import Names, flat_names, maximiser
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
@@ -58,8 +56,7 @@ class ReplicateStudy(Summarised):
                 shown[heading] = [f"{share:.1%} ± {100 * se:.1f}" for share, se in pairs]
             tables[f"{100 * self.level:g}% profile intervals for {name}"] = shown
         fits = self.intervals[self.intervals["problem"] != ""]
-        problems = Counter(fits.drop_duplicates(["replicate", "cutoff"])["problem"])
-        verdict = [f"{count:,} FAILED: {problem}" for problem, count in problems.most_common(5)]
+        verdict = count_failures(fits.drop_duplicates(["replicate", "cutoff"])["problem"])
         return Summary(
             f"Replicate study of {self.table['replicates'].iloc[0]:,} simulated data sets",
             tuple(verdict or ["No replicate failed."]),
@@ -148,7 +145,7 @@ def replicate_study(
     schedule = Schedule.read(dm, cutoffs)
     check_count("replicates", replicates)
     check_fraction("level", level)
-    dm.model.fixed_effects.flatten(start, "start")
+    start = check_request(dm, maximiser(dm), start)
     true, flat = Truth(dm, truth, constants), flat_names(dm, names)
     until(dm.with_data(dm.simulate(true.params, 0)), min(schedule))
     results = run(
@@ -169,11 +166,5 @@ def replicate_study(
     intervals = intervals.astype({"seed": "UInt64"}).infer_objects()
     values = true.of(flat)
     table = schedule.stack((t, _tally(rows, values)) for t, rows in intervals.groupby("cutoff"))
-    if len(failed := intervals[intervals["problem"] != ""]):
-        warnings.warn(
-            f"{failed['replicate'].nunique():,} of {replicates:,} replicates failed at one cutoff "
-            f"or more. The first: {failed['problem'].iloc[0]}",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    warn_of_failures(intervals.groupby("replicate")["problem"].max().tolist(), "replicates")
     return ReplicateStudy(table, intervals, level)

@@ -1,0 +1,53 @@
+"""Standard errors that hold when the model has the noise or the dependence wrong."""
+
+import numpy as np
+
+from pmnl.analysis.targets import Target
+from pmnl.analysis.wald import Wald, normal_quantile, student_quantile
+from pmnl.estimators.base import Optimum
+from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, individuals
+from pmnl.likelihood.integrals import Gaussian, Rule
+from pmnl.likelihood.marginal import Marginal
+
+_STEP = 1e-3  # standard errors
+
+
+def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
+    """Each cluster's slope along each direction of spread, shape (clusters, directions)."""
+    objective, steps = optimum.objective, _STEP * optimum.spread.T
+    rule: Rule = Gaussian()
+    modes = None
+    if isinstance(objective, Marginal):
+        rule, modes = objective.integral, objective.evaluation(optimum.point).modes.effects
+    likelihood = ClusterLikelihood(objective.dm, clusters, rule)
+    above, below = (
+        likelihood(objective.coordinates.backward(optimum.point + side * steps), modes)
+        for side in (1, -1)
+    )
+    return (above - below).T / (2 * _STEP)
+
+
+class Sandwich:
+    """The covariance ``H⁻¹ (Σ s s') H⁻¹ G / (G - 1)`` over G clusters' scores s (Liang and Zeger
+    1986). Intervals use Student's t on G - 1 degrees of freedom. Both run small below about 20
+    clusters."""
+
+    def __init__(self, optimum: Optimum, undetermined: np.ndarray):
+        dm = optimum.objective.dm
+        clusters = Clusters(dm, individuals(dm))
+        clusters.require_several("A sandwich standard error")
+        self._optimum, self._undetermined, self.count = optimum, undetermined, clusters.count
+        scores = _scores(optimum, clusters)
+        # With priors, the scores do not sum to zero.
+        centred = (scores - scores.mean(axis=0)) * np.sqrt(self.count / (self.count - 1))
+        self._spread = optimum.spread @ np.linalg.qr(centred, mode="r").T
+
+    def wald(self, widened: float = 1.0) -> Wald:
+        at = self._optimum
+        found = Wald(at.objective.coordinates, at.point, widened * self._spread, at.flat, at.limits)
+        found.undetermined = self._undetermined
+        return found
+
+    def ends(self, targets: list[Target], level: float) -> tuple[np.ndarray, list]:
+        widened = student_quantile(level, self.count - 1) / normal_quantile(level)
+        return self.wald(widened)._ends(targets, level, "wald")

@@ -1,0 +1,82 @@
+"""Start values spread over the places where an optimum could be."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pmnl.errors import InputError
+from pmnl.estimators.optimiser import new_search, typical_sizes
+from pmnl.likelihood.objective import Objective
+from pmnl.parameters.base import as_numbers
+
+_NEAREST, _FARTHEST = 0.2, 1.5
+
+
+def _hypercube(count: int, size: int, generator: np.random.Generator) -> np.ndarray:
+    """Uniform points, one in each of `count` slices along every axis."""
+    slices = generator.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
+    return (slices + generator.uniform(1e-3, 1 - 1e-3, (count, size))) / count
+
+
+def _ranges(objective: Objective, ranges: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Each coordinate's ends, NaN if it lacks either; and whether they are given, or its bounds."""
+    coordinates, fixed = objective.coordinates, objective.fixed
+    ends, given = np.array(coordinates.limits), np.zeros(fixed.size, bool)
+    for name, pair in ranges.items():
+        span = fixed.locate(name, "for `ranges`")[1]
+        try:
+            low, high = (
+                np.broadcast_to(as_numbers(end, name).ravel(), span.stop - span.start)
+                for end in pair
+            )
+        except (TypeError, ValueError):
+            raise InputError(f"`ranges` needs (low, high) for {name!r}, not {pair!r}.") from None
+        if not np.isin(range(span.start, span.stop), coordinates.elements).all():
+            raise InputError(f"{name!r} can have no range: it is constant, or not free by element.")
+        if not ((ends[0, span] <= low) & (low < high) & (high <= ends[1, span])).all():
+            raise InputError(f"The range of {name!r} must increase and lie within its bounds.")
+        ends[:, span], given[span] = (low, high), True
+    found = coordinates.forward(ends)
+    usable = (coordinates.elements >= 0) & np.isfinite(found).all(axis=0)
+    if len(bad := np.flatnonzero(~usable & np.append(given, False)[coordinates.elements])):
+        raise InputError(f"The range of {coordinates.names[bad[0]]!r} must be finite on its scale.")
+    return np.where(usable, found, np.nan), np.append(given, False)[coordinates.elements]
+
+
+def _around(objective: Objective, start: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """From a fifth of each value's size away to some tens of times it, a different reach each."""
+    from scipy.special import ndtri
+
+    search = new_search(objective, typical_sizes(objective, start))
+    if (start == 0).any():
+        search.calibrate(search.at(start))
+    sizes = np.where(start == 0, 3 * search.typical, np.abs(start))
+    steps = np.linspace(_NEAREST, _FARTHEST, len(uniform))[:, None] * ndtri(uniform)
+    points = start + np.where(objective.coordinates.has_units, sizes * np.sinh(steps), 1.5 * steps)
+    low, high = objective.box
+    # Past a bound, come as much nearer to it as the step was long.
+    for bound, beyond in ((low, points <= low), (high, points >= high)):
+        points = np.where(beyond, bound + (start - bound) * np.exp(-np.abs(steps)), points)
+    return points
+
+
+@np.errstate(all="ignore")
+def spread_starts(
+    objective: Objective,
+    start: np.ndarray,
+    count: int,
+    ranges: Mapping[str, Any],
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """`start` and ``count - 1`` others, as natural elements."""
+    coordinates, uniform = objective.coordinates, _hypercube(count - 1, len(start), generator)
+    (low, high), given = _ranges(objective, ranges)
+    points = _around(objective, start, uniform)
+    # Bounds may be far wider than any sensible value, so half of the starts stay around the first.
+    across = given | (np.isfinite(low) & (np.arange(count - 1) % 2 == 0)[:, None])
+    wide = np.empty_like(uniform)
+    for half in (slice(0, None, 2), slice(1, None, 2)):
+        wide[half] = _hypercube(len(wide[half]), len(start), generator)
+    points = np.where(across, low + (high - low) * np.where(given, uniform, wide), points)
+    return coordinates.backward(np.vstack([start, points]))

@@ -1,0 +1,42 @@
+"""The objective that each of many starts reached."""
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.figure import Figure
+
+from pmnl.errors import InputError
+from pmnl.fit.fit import Fit
+from pmnl.plots import canvas
+
+
+def plot_waterfall(fit: Fit) -> Figure:
+    """Each start of a `Multistart` fit, from best to worst. Each level step is one optimum, and a
+    long first step is evidence that it is the global one."""
+    if not isinstance(fit, Fit):
+        raise InputError("Expected a Fit by nl.Multistart(method).")
+    starts, (figure, (ax,)) = fit.starts, canvas.panels(1, None, (6.0, 3.4))
+    rank, optimum = np.arange(1, len(starts) + 1), starts["optimum"].to_numpy()
+    above = starts["objective"].to_numpy() - fit.objective
+    above = np.where(optimum == 1, 0.0, above)
+    kinds = {
+        "best optimum": (optimum == 1, {"marker": "o", "color": canvas.COLOURS[0]}),
+        "other optima": (optimum > 1, {"marker": "s", "color": canvas.COLOURS[1]}),
+        "not converged": ((optimum == 0) & ~np.isnan(above), {"marker": "x", "color": canvas.INK}),
+    }
+    ax.plot(rank, above, color=canvas.FAINT, linewidth=0.8)
+    entries = {
+        f"{name} ({chosen.sum():,})": ax.plot(rank[chosen], above[chosen], ls="", ms=5, **style)[0]
+        for name, (chosen, style) in kinds.items()
+        if chosen.any()
+    }
+    if np.nanmax(np.abs(above)) > 30:
+        ax.set_yscale("symlog", linthresh=1.0, linscale=0.5)
+        ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.set_ylim(min(-0.2, 1.2 * np.nanmin(above)), None if np.nanmax(above) > 1 else 1.0)
+    ax.set_xlim(0.5, len(starts) + 0.5)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    canvas.label(ax, x="start, from best to worst", y="objective above the best")
+    canvas.legend(figure, entries)
+    if lost := np.isnan(above).sum():
+        canvas.footnote(figure, f"{lost:,} more could not begin; fit.starts says why.")
+    return figure

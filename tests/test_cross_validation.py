@@ -1,0 +1,119 @@
+"""Cross-validation, against refits and conditional densities in closed form."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from cases import fit, line, straight_line
+from mixed_cases import exact_loglik, grouped, one_way, two_way
+from oracles import conjugate, least_squares
+from pytest import approx
+from scipy import stats
+
+import pmnl as nl
+
+FRAME = grouped().sample(frac=1, random_state=0)
+
+
+def design(frame):
+    return np.column_stack([np.ones(len(frame)), frame["x"]])
+
+
+def test_by_individual_is_least_squares_without_each():
+    found = nl.cross_validate(nl.DataModel(line, FRAME, "id"), folds=12, random_seed=0)
+    assert found.predictions.index.equals(FRAME.index)
+    errors = []
+    for label, rows in FRAME.groupby("id"):
+        rest = FRAME.drop(rows.index)
+        beta, _, sigma = least_squares(design(rest), rest["y"])
+        mean = design(rows) @ beta
+        assert found.pointwise[label] == approx(stats.norm.logpdf(rows["y"], mean, sigma).sum())
+        assert list(found.predictions["predicted"][rows.index]) == approx(mean)
+        errors += list(rows["y"] - mean)
+    assert found.rmse["y"] == approx(np.sqrt(np.mean(np.square(errors))))
+
+
+def test_the_folds_do_not_depend_on_the_order_of_the_rows():
+    frames = (FRAME, FRAME.sort_index())
+    one, two = (nl.cross_validate(fit(line, f, primary_id="id"), random_seed=0) for f in frames)
+    assert one.elpd == approx(two.elpd)
+
+
+def marginal(frame, p, *columns):
+    scales = zip(columns, ("omega", "tau"), strict=False)
+    effects = [(column, np.full(len(frame), p[name])) for column, name in scales]
+    return exact_loglik(frame, p["a"], p["b"], p["sigma"], *effects)
+
+
+def test_a_new_individual_s_effects_are_integrated_out():
+    found = nl.cross_validate(nl.DataModel(one_way(), FRAME), folds=3, random_seed=0)
+    for fold, rows in found.predictions.groupby("fold"):
+        held, p = FRAME.loc[rows.index], fit(one_way(), FRAME.drop(rows.index), nl.Laplace()).params
+        assert found.folds["elpd"][fold] == approx(marginal(held, p, "id"), abs=1e-4)
+        assert list(rows["predicted"]) == approx(list(p["a"] + p["b"] * held["x"]), abs=1e-4)
+
+
+@pytest.mark.parametrize("columns", [["id"], ["id", "rater"]])
+def test_forward_in_time_conditions_on_each_individual_s_past(columns):
+    model = two_way(*columns) if len(columns) > 1 else one_way()
+    found = nl.cross_validate(nl.DataModel(model, FRAME, "id", "x"), by="time", cutoffs=[0.4, 0.7])
+    assert found.folds[["fitted", "held out"]].to_numpy().tolist() == [[36, 12], [48, 24]]
+    for elpd, (cutoff, end) in zip(found.folds["elpd"], [(0.4, 0.7), (0.7, 1)], strict=True):
+        past, both = (FRAME[FRAME["x"] <= time] for time in (cutoff, end))
+        p = fit(model, past, nl.Laplace()).params
+        expected = marginal(both, p, *columns) - marginal(past, p, *columns)
+        assert elpd == approx(expected, abs=1e-3)
+    assert found.elpd == approx(found.folds["elpd"].sum())
+
+
+def test_a_posterior_predicts_from_all_its_draws():
+    frame = straight_line(10)
+    dm, method = nl.DataModel(line, frame, time_col="x"), nl.MCMC(ess=2000)
+    options = {"by": "time", "cutoffs": 1.5, "constants": {"sigma": 0.5}, "random_seed": 0}
+    found = nl.cross_validate(dm, method, **options)
+    mean, covariance = conjugate(design(frame[:5]), frame["y"][:5], 0.5, [0, 0], 100 * np.eye(2))
+    x = design(frame[5:])
+    sd = np.sqrt(0.25 + np.diag(x @ covariance @ x.T))
+    expected = stats.norm.logpdf(frame["y"][5:], x @ mean, sd)
+    assert list(found.pointwise) == approx(expected, abs=0.15)  # four errors, with 1,000 draws
+
+
+def test_a_chain_with_text_states_goes_forward_from_its_last_state():
+    states = np.cumsum(np.random.default_rng(0).uniform(size=60) < 0.3) % 2
+    frame = pd.DataFrame({"t": range(60), "s": np.array(["well", "ill"])[states]})
+
+    def switching(p=nl.RealNumber(0.5, scale="logit")):
+        return {"s": nl.DiscreteTimeMarkovChain([[1 - p, p], [p, 1 - p]], states=["well", "ill"])}
+
+    dm, moves = nl.DataModel(nl.model(switching), frame, time_col="t"), np.abs(np.diff(states))
+    found = nl.cross_validate(dm, by="time", cutoffs=40)
+    assert found.elpd == approx(stats.bernoulli.logpmf(moves[40:], moves[:40].mean()).sum())
+    with pytest.raises(nl.InputError, match='Use by="time"'):
+        nl.cross_validate(dm)
+
+
+def test_a_failed_fold_leaves_no_total():
+    def level(mu=nl.RealNumber(1.5), sigma=nl.RealNumber(1.0, scale="log")):
+        return {"y": pm.Normal.dist(mu, sigma)}
+
+    with pytest.warns(nl.ConvergenceWarning, match="1 of 3 folds failed"):
+        found = nl.cross_validate(fit(nl.model(level), {"y": [1.0, 1.0, 2.0]}), random_seed=0)
+    assert np.isnan([found.elpd, found.rmse["y"]]).all()
+    assert "1 FAILED" in found.summary()
+
+
+def test_bad_input(orange_fits):
+    mle = orange_fits["MLE"]
+    for source, options, message in [
+        (mle, {"method": nl.MAP()}, "brings its method"),
+        (mle, {"folds": 6}, "6 folds need as many of Tree, not 5"),
+        (mle, {"cutoffs": [500]}, 'go with by="time"'),
+        (mle, {"by": "time", "cutoffs": [50]}, "No observation has age ≤ 50"),
+        (mle, {"by": "time", "cutoffs": [2000]}, "nothing to predict"),
+        (mle, {"by": "time", "folds": 5}, "too few for 5 folds"),
+        (mle.dm, {"constants": {"aa": 1}}, "Did you mean 'a'"),
+        (nl.DataModel(line, FRAME), {"by": "time"}, "needs `time_col=`"),
+        (nl.DataModel(two_way("id", "rater"), FRAME), {}, "crossed"),
+    ]:
+        with pytest.raises(nl.InputError, match=message):
+            nl.cross_validate(source, **options)
