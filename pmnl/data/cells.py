@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from pmnl.data.grid import mask
 # These are missing among numbers or dates. Among other text they may be names.
 ABSENT = ["NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "None", "<NA>"]
 _GAPS = " '’\u00a0\u202f"
+_WIDE = dict(zip("０１２３４５６７８９．－", "0123456789.-", strict=True))
 _TRUE, _FALSE = ["TRUE", "True", "true"], ["FALSE", "False", "false"]
 
 # Raises for a column's name, a position among its cells, and what to say after the value.
@@ -36,7 +38,11 @@ def _pattern(point: str, group: str) -> str:
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _EITHER = "|".join(_NUMBER.values())
 _TWO_WAYS = r"^[+−-]?[1-9]\d{0,2}[.,]\d{3}$"
-_VALUE = re.compile(rf"{_EITHER}|^\d{{1,4}}([./-])\d\d?[./-]\d{{1,4}}([ T][\d:.+Z-]+)?$")
+DATE = (
+    r"^(\d{1,4}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d{1,4}"
+    r"|(\d\d?[ -]?[A-Za-z]{3,9}[ -]?|[A-Za-z]{3,9} \d\d?, )\d{4})([ T][\d:.+ APMZ-]+)?$"
+)
+_VALUE = re.compile(f"{_EITHER}|{DATE}")
 
 
 def is_value(cell: str) -> bool:
@@ -44,9 +50,22 @@ def is_value(cell: str) -> bool:
     return cell == "." or cell in ABSENT or _VALUE.match(cell) is not None
 
 
-def without(cells: pa.Array, marks: Sequence[str]) -> pa.Array:
+def _without(cells: pa.Array, marks: Sequence[str]) -> pa.Array:
     marked = pc.is_in(cells, pa.array(marks, pa.string()))
     return pc.if_else(marked, None, cells) if marked.true_count else cells
+
+
+def _narrow(cells: pa.Array) -> pa.Array:
+    """Chinese and Japanese keyboards type wide digits."""
+    if pc.string_is_ascii(cells).false_count and _matches(cells, "[０-９]").true_count:
+        for wide, narrow in _WIDE.items():
+            cells = pc.replace_substring(cells, wide, narrow)
+    return cells
+
+
+def _parts(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Most tests that fail do so on the first few cells, which saves a pass over the rest."""
+    return cells[:100], cells
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:
@@ -54,42 +73,60 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
 
 
 def _all(cells: pa.Array, pattern: str) -> bool:
-    return not any(_matches(part, pattern).false_count for part in (cells[:100], cells))
+    return not any(_matches(part, pattern).false_count for part in _parts(cells))
 
 
 def _floats(cells: pa.Array) -> pa.Array | None:
     try:
-        cells[:100].cast(pa.float64())  # failing is slow, so fail on a few if possible
-        return cells.cast(pa.float64())
+        return [part.cast(pa.float64()) for part in _parts(cells)][-1]
     except pa.ArrowInvalid:
         return None
 
 
-def _plain(cells: pa.Array, point: str) -> pa.Array:
-    """Numbers in their usual spelling."""
-    if point == ",":
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
-    if _floats(cells) is not None:
-        return cells
-    for old, new in {f"[,{_GAPS}]": "", "−": "-", "[dD]": "e", r"(\d)([+-])": r"\1e\2"}.items():
+def _plain(cells: pa.Array) -> tuple[pa.Array | None, str]:
+    """The values of plainly spelled numbers, which are quick to read, and their decimal mark."""
+    if (values := _floats(cells)) is not None or not _all(cells[:100], _NUMBER[","]):
+        return values, "."
+    if pc.match_substring(cells, ".").true_count:
+        return None, ","
+    return _floats(pc.replace_substring(cells, ",", ".")), ","
+
+
+def _any_spelling(cells: pa.Array, point: str) -> pa.Array:
+    """The values of cells that match `_NUMBER[point]`."""
+    group = "," if point == "." else "."
+    changes = {f"[{group}{_GAPS}]": "", ",": ".", "−": "-", "[dD]": "e", r"(\d)([+-])": r"\1e\2"}
+    for old, new in changes.items():
         cells = pc.replace_substring_regex(cells, old, new)
-    return cells
+    return cells.cast(pa.float64())
 
 
 class Column:
-    """A column's cells, and the decimal marks with which all of them are numbers."""
+    """A column's cells, and as `marks` the decimal marks with which all of them are numbers."""
 
     def __init__(self, name: str, cells: pa.Array, missing: Sequence[str]):
-        self.name, self.text = name, without(cells, ["", ".", *missing])
-        self.cells = without(self.text, ABSENT)
-        self._floats = _floats(self.cells)
-        self._whole = not pc.ascii_is_decimal(pc.ascii_ltrim(self.cells, "+-")).false_count
-        if self._floats is None:
-            self.marks = [mark for mark, form in _NUMBER.items() if _all(self.cells, form)]
-        elif self._whole or _all(self.cells, f"{_TWO_WAYS}|^[^.]*$"):
+        self.name, self._given, self._missing = name, cells, ["", ".", *missing]
+        values, point = (None, ".") if missing else _plain(cells)
+        if values is None or pc.is_nan(values).true_count:
+            cells = _narrow(_without(cells, [*self._missing, *ABSENT]))
+            values, point = _plain(cells)
+        self.cells, self._values, self._point = cells, values, point
+        self._whole = values is not None and not any(
+            pc.ascii_is_decimal(part).false_count
+            and pc.ascii_is_decimal(pc.ascii_ltrim(part, "+-")).false_count
+            for part in _parts(cells)
+        )
+        if values is None:
+            self.marks = [mark for mark, form in _NUMBER.items() if _all(cells, form)]
+        elif self._whole or _all(cells, f"{_TWO_WAYS}|^[^.,]*$"):
             self.marks = [".", ","]
         else:
-            self.marks = ["."]
+            self.marks = [self._point]
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """Unlike `cells`, this keeps such names as NA."""
+        return _without(self._given, self._missing)
 
     def mark(self, shown: set[str], refuse: Refuse) -> str:
         """The decimal mark, given those `shown` by the rest of the file.
@@ -105,8 +142,10 @@ class Column:
             example = self.cells.filter(pc.invert(other))[0].as_py()
             first = np.argmax(mask(pc.invert(usual)))
             refuse(self.name, first, f"but also {example!r}. Spell its numbers in one way.")
-        if self._whole or not self.marks or (self._floats is not None and self.marks == ["."]):
+        if self._whole or not self.marks:
             return "."
+        if self._values is not None and self.marks == [self._point]:
+            return self._point
         mark = next(iter(shown)) if len(self.marks) > 1 and len(shown) == 1 else self.marks[0]
         doubtful = _matches(self.cells, _TWO_WAYS)
         if len(self.marks) == 1 or len(shown) == 1:
@@ -122,10 +161,12 @@ class Column:
     def _are_labels(self, values: pa.Array) -> bool:
         """Whether reading these cells as numbers would lose what tells them apart."""
         if self._whole:
-            digits = pc.ascii_ltrim(self.cells, "+-")
-            padded = pc.and_(pc.starts_with(digits, "0"), pc.not_equal(digits, "0"))
-            largest = pc.max(pc.abs(values)).as_py() or 0
-            return bool(padded.true_count or largest >= (2**53 if values.null_count else 2**63))
+            low, high = (end.as_py() or 0 for end in pc.min_max(values).values())
+            zeros = pc.starts_with(self.cells, "0")
+            padded = pc.and_(zeros, pc.greater(pc.binary_length(self.cells), 1))
+            return bool(
+                padded.true_count or max(-low, high) >= 2 ** (53 if values.null_count else 63)
+            )
         if _matches(self.cells.filter(pc.is_inf(values)), r"\d").true_count:  # such as 12E345
             return True
         if self.name.casefold() != "id":
@@ -135,18 +176,22 @@ class Column:
 
     def read(self, mark: str) -> Any:
         if mark not in self.marks:
-            if pc.is_in(self.cells, pa.array([*_TRUE, *_FALSE, None])).false_count:
+            words = pa.array([*_TRUE, *_FALSE, None])
+            if any(pc.is_in(part, words).false_count for part in _parts(self.cells)):
                 return self.text.to_pandas()
             true = pd.Series(mask(pc.is_in(self.cells, pa.array(_TRUE))))
             gaps = mask(self.cells.is_null())
             return true.astype("boolean").mask(gaps) if gaps.any() else true
-        values = self._floats
-        if values is None or (mark == "," and not self._whole):
-            values = _plain(self.cells, mark).cast(pa.float64())
+        values = self._values
+        if values is None or (mark != self._point and not self._whole):
+            values = _any_spelling(self.cells, mark)
         if self._are_labels(values):
             return self.cells.to_pandas()
+        for code in (code for code in self._missing if re.fullmatch(r"-?\d+(\.\d+)?", code)):
+            values = pc.if_else(pc.equal(values, float(code)), None, values)  # -99 is -99.0 too
         if self._whole and not values.null_count:
-            values = pc.ascii_ltrim(self.cells, "+").cast(pa.int64())
+            exact = np.abs(values.to_numpy()).max() < 2**53
+            values = (values if exact else pc.ascii_ltrim(self.cells, "+")).cast(pa.int64())
         return values.to_numpy(zero_copy_only=False, writable=True)
 
 

@@ -21,7 +21,7 @@ _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 def _parse(cells: pd.Series, form: str) -> pd.Series:
     try:
-        dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
+        dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True, cache=False)
     except (ValueError, re.error) as error:
         raise InputError(f"date_format={form!r} cannot be used: {error}") from None
     # pandas reads "today", and fills in the day of "2020-03".
@@ -97,8 +97,9 @@ class Clock:
 
     def read(self, column: Column, groups: Any, refuse: Refuse) -> tuple[np.ndarray, dict]:
         """The times, and a record of their unit and origin."""
-        text, name = column.cells.to_pandas(), column.name
-        cells = text.dropna().drop_duplicates()
+        (codes, distinct), name = pd.factorize(column.cells.to_pandas()), column.name
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        cells = pd.Series(distinct, firsts)
         if cells.empty:
             refuse(name, 0, "and no row has a date. Give another `time=`.")
         found = self._dates(name, cells, refuse)
@@ -107,13 +108,13 @@ class Clock:
         if (zoned == local).any():
             problem = "but the dates and the origin must all have a time zone, or none of them."
             refuse(name, (zoned == local).idxmax(), problem)
-        dates = pd.Series(found.array.take(pd.Index(cells).get_indexer(text), allow_fill=True))
+        dates = pd.Series(found.array.take(codes, allow_fill=True))
         if groups is not None:
             if (lost := dates.notna() & pd.isna(groups)).any():
                 refuse(name, lost.idxmax(), f"but no {self.origin_by!r}. Fill it in.")
             start, origin = (
                 dates.groupby(groups).transform("min"),
-                f"first of each {self.origin_by}",
+                f"the first of each {groups.name}",
             )
         else:
             start = dates.min() if start is None else start

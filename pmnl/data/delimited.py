@@ -61,6 +61,8 @@ def _separator(sample: list[str]) -> str:
 
 
 def _single_spaced(text: str) -> str:
+    if not any(gap in text for gap in ("  ", "\t", "\n ", " \n")) and text[0] != " ":
+        return text
     lines = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([text]), "\n").flatten())
     joined = pc.binary_join(pc.ascii_split_whitespace(lines), " ")
     return pc.binary_join(pa.ListArray.from_arrays([0, len(joined)], joined), "\n")[0].as_py()
@@ -111,11 +113,15 @@ def _by_line(text: str, source: str, sep: str, sample: list[str]) -> Grid | None
             quoted_strings_can_be_null=False,
         ),
     )
-    count, odd = content.count(b"\n"), np.array(list(others), int)
-    if len(table) + len(others) != count:
+    count, odd = len(table) + len(others), np.array(list(others), int)
+    if '"' in text and count != np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")):
         return None
+    if len(table) and any("\n" in (column[-1].as_py() or "") for column in table.columns):
+        return None  # the file ends inside quotes
     lines = np.concatenate([np.delete(np.arange(1, count + 1), odd - 1), odd])
-    block = [column.combine_chunks() for column in table.columns]
+    block = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    if not text.isascii() or any(space in text for space in {" ", "\t"} - {sep}):
+        block = [pc.utf8_trim_whitespace(column) for column in block]
     return Grid(source, sep, lines, list(others.values()), block)
 
 

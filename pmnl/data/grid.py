@@ -26,9 +26,9 @@ def mask(flags: Any) -> np.ndarray:
 class Grid:
     """Rows of trimmed cells. An empty cell is "", and one that is certainly missing is null.
 
-    Rows come as `block`, the columns of those that have the usual length, and as `others`. `lines`
-    numbers first the one kind and then the other; positions follow the file. `sep` is None for a
-    sheet of a workbook.
+    Rows come as `block`, the trimmed columns of those that have the usual length, and as `others`.
+    `lines` numbers first the one kind and then the other; positions follow the file. `sep` is None
+    for a sheet of a workbook.
     """
 
     def __init__(
@@ -40,14 +40,18 @@ class Grid:
         block: Sequence[pa.Array] = (),
     ):
         self.source, self.sep, self.word = source, sep, "line" if sep else "row"
-        self._block = [pc.utf8_trim_whitespace(column) for column in block]
+        self._block = block
         self._others = [[cell.strip() for cell in row] for row in others]
         self._count = len(lines) - len(others)
         self._order = np.argsort(lines, kind="stable")
         self.lines = np.asarray(lines, int)[self._order]
         extent = np.zeros(len(lines), int)
-        for j, column in enumerate(self._block):
-            extent[: self._count][~mask(pc.equal(column, ""))] = j + 1
+        unsettled = np.ones(self._count, bool)
+        for j in reversed(range(len(block))):
+            ends = unsettled & ~mask(pc.equal(block[j], ""))
+            extent[: self._count][ends], unsettled = j + 1, unsettled & ~ends
+            if not unsettled.any():
+                break
         extent[self._count :] = [
             next((j for j in range(len(row), 0, -1) if row[j - 1]), 0) for row in self._others
         ]
@@ -68,12 +72,11 @@ class Grid:
     def column(self, j: int, positions: np.ndarray) -> pa.Array:
         cells = self._block[j] if j < len(self._block) else pa.repeat("", self._count)
         chosen = self._order[positions]
-        if len(chosen) and chosen.max() < self._count:
-            if chosen[-1] - chosen[0] + 1 == len(chosen):
-                return cells.slice(chosen[0], len(chosen))
-        else:
+        if len(chosen) and chosen.max() >= self._count:
             rest = pa.array([row[j] if j < len(row) else "" for row in self._others], pa.string())
             cells = pa.concat_arrays([cells, rest])
+        elif len(chosen) and chosen[-1] - chosen[0] + 1 == len(chosen):
+            return cells.slice(chosen[0], len(chosen))
         return cells.take(chosen)
 
     def refuse(self, position: Any, problem: str) -> NoReturn:

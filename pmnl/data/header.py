@@ -36,12 +36,13 @@ def _find_header(grid: Grid, positions: np.ndarray, comment: str) -> int:
     """The first row that names the columns in use, unless a fuller or detached one follows."""
     rows = {k: grid.row(k) for k in positions[:_SAMPLE]}
     plain = [k for k, row in rows.items() if not row[0].startswith((comment, "TABLE NO."))]
-    plain = plain or list(rows)
-    later = plain[len(plain) // 2 :]
+    plain = [k for k in plain if not rows[k][0].endswith(":")] or list(rows)  # "Exported by:"
+    later = [k for k in plain if not _is_words(rows[k])] or plain
+    later = later[len(later) // 2 :]
     counts = Counter(j for k in later for j in _filled(rows[k]))
-    used = {j for j, count in counts.items() if 2 * count >= len(later)}
+    used = {j for j, count in counts.items() if 2 * count > len(later)}
     used -= {min(used)} if len(used) > 1 else set()  # row labels often have no name
-    usual = Counter(grid.fields[later]).most_common(1)[0][0]
+    usual = Counter(sorted(grid.fields[later], reverse=True)).most_common(1)[0][0]
 
     def fits(k: int) -> bool:
         names = _names(grid, k)
@@ -53,6 +54,7 @@ def _find_header(grid: Grid, positions: np.ndarray, comment: str) -> int:
             break
         fuller = len(_filled(rows[k])) > len(_filled(rows[found])) + (not rows[found][0])
         detached = k > 0 and grid.extent[k - 1] == 0 and k - 2 != found
+        detached = detached and not _is_words(rows.get(k + 1, []))
         if fits(k) and _is_words(rows[k]) and (fuller or detached or not _is_words(rows[found])):
             found = k
     if _is_words(rows[found]):
@@ -99,34 +101,37 @@ def _without_comments(
 
 def _without_repeats(grid: Grid, body: np.ndarray, header: int) -> np.ndarray:
     """NONMEM repeats its title and header, and files that were joined do the same."""
-    heading, first = grid.row(header), grid.column(0, body)
+    heading = grid.row(header)
+    lead = min(_filled(heading))
+    first = grid.column(lead, body)
     dropped = mask(pc.starts_with(first, "TABLE NO."))
-    for k in np.flatnonzero(mask(pc.is_in(first, pa.array(["TABLE", heading[0]])))):
-        if heading[0] or grid.extent[body[k]] == len(heading):
-            row = grid.row(body[k])
-            dropped[k] = row == heading or row[:2] == ["TABLE", "NO."]
+    for k in np.flatnonzero(mask(pc.is_in(first, pa.array(["TABLE", heading[lead]])))):
+        row = grid.row(body[k])
+        dropped[k] = row == heading or row[:2] == ["TABLE", "NO."]
     for k in body[1:][dropped[:-1] & ~dropped[1:]]:
         if _is_words(row := grid.row(k)) and _is_numeric(first):
             grid.refuse(k, f"starts another table, of {listing(row, 5)}. Give each its own file.")
     return body[~dropped]
 
 
-def _without_footer(grid: Grid, body: np.ndarray, width: int) -> np.ndarray:
+def _without_footer(grid: Grid, body: np.ndarray, names: list[str]) -> np.ndarray:
     """Leave out notes below the data, but never a row that has a measurement."""
-    start = max(len(body) - _SAMPLE, 1)
-    numeric, end = _is_numeric(grid.column(0, body[: max(start, len(body) // 2)])), len(body)
+    start, width = max(len(body) - _SAMPLE, 1), len(names)
+    lead = min(_filled(names)) if len(body) and not grid.row(body[0])[0] else 0  # a margin
+    numeric, end = _is_numeric(grid.column(lead, body[: max(start, len(body) // 2)])), len(body)
     for k in range(len(body) - 1, start - 1, -1):
         row = grid.row(body[k])
+        row = row[min(lead, *_filled(row)) :]
         short, detached = grid.fields[body[k]] < width, not grid.extent[body[k] - 1]
         labelled = ":" in row[0] or row[0].count(" ") > 1
-        if width == 1 or not row[0] or is_value(row[0]):
+        if width - lead == 1 or not row[0] or is_value(row[0]):
             break
         if len(row) == 1:
             note = short or numeric or detached or labelled
-        elif grid.sep == " ":
-            note = numeric and (len(row) != width or _is_words(row))
+        elif short or grid.extent[body[k]] > width:
+            note = _is_words(row) or labelled or (detached and numeric)
         else:
-            note = (short or numeric) and (_is_words(row) or (labelled and len(row) < width))
+            note = numeric and (labelled or detached) and _is_words(row)
         if not note:
             break
         end = k
@@ -147,7 +152,7 @@ def _refuse_units_and_totals(grid: Grid, body: np.ndarray, width: int) -> None:
         and _is_words(top)
         and any(_is_numeric(grid.column(j, below)) for j in _filled(top))
     ):
-        refuse(body[0], "units or a second header")
+        refuse(body[0], "units, or a header for `header=`")
     for k in body[1:][-5:]:
         row = grid.row(k)
         j = min(_filled(row))
@@ -192,7 +197,7 @@ def locate(
         if count > 1:
             grid.refuse(top, f"names {count} columns {name!r}. Rename them, or give `header=`.")
     body = _without_repeats(grid, positions[positions > top], top)
-    body = _without_footer(grid, _without_comments(grid, body, names, comment), len(names))
+    body = _without_footer(grid, _without_comments(grid, body, names, comment), names)
     if not len(body):
         grid.refuse(top, f"has the header {listing(names, 5)}, but there are no rows below it.")
     if skip is None:

@@ -1,5 +1,6 @@
 """A user's table, read column by column with errors that name the cell."""
 
+import re
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmnl.data.cells import DATE
 from pmnl.data.frames import Names, as_frame
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.covariate import Feature
 
 MOST_ROWS = 100_000_000
+_DATES = (
+    'Convert it to time since an origin: nl.read_table(path, time={0!r}, unit="day", '
+    'origin="first"), or (pd.to_datetime(frame[{0!r}]) - origin) / pd.Timedelta(days=1).'
+)
 
 
 class Table:
@@ -49,11 +55,30 @@ class Table:
         """The frame's own name for a column, or `name` if it has no such column."""
         return name if (found := self.find(name)) is None else found
 
+    @property
+    def clock(self) -> str:
+        """How `read_table` made numbers of this table's dates, if it did."""
+        time = self.frame.attrs.get("time")
+        known = isinstance(time, dict) and {"unit", "origin"} <= set(time)
+        return f"{time['unit']}s since {time['origin']}" if known else ""
+
     def spelled_as(self, other: "Table", names: Iterable[Hashable]) -> pd.DataFrame:
         """The frame, with the columns that answer to `names` called what `other` calls them."""
         new = {self.key(n): other.key(n) for n in names if n in self and n in other}
         shadowed = [c for c in new.values() if c in self.frame.columns and c not in new]
         return self.frame.drop(columns=shadowed).rename(columns=new)
+
+    def relabelled(self, name: Hashable, like: "Table") -> pd.Series:
+        """A column of labels, in which 12 and "12" are whichever of them `like` has.
+
+        One label such as 007 makes a file's column text, so two files can differ in this.
+        """
+        ours = self.column(name)
+        if _is_text(ours) == _is_text(like.column(name)):
+            return ours
+        known = {_spelling(label): label for label in like.labels(name)}
+        new = {label: known.get(_spelling(label), label) for label in self.labels(name)}
+        return pd.Series([new.get(label) for label in ours.tolist()], ours.index, object)
 
     def refuse_shared(self, names: Iterable[Hashable]) -> None:
         """Raise if two different names, such as `t` and `T`, would read one column."""
@@ -87,7 +112,8 @@ class Table:
 
     def place(self, row: Any) -> str:
         """Say where a row is, as in ``for Tree 3 (row 17)``."""
-        label = f"row {self.frame.index[row]}"
+        index = self.frame.index
+        label = f"{'line' if index.name == 'line' else 'row'} {index[row]}"
         if self.primary_id not in self or self.is_empty(self.primary_id)[row]:
             return f"in {label}"
         return f"for {self.primary_id} {self.column(self.primary_id).iloc[row]} ({label})"
@@ -110,15 +136,20 @@ class Table:
         """A whole column as floats, NaN where it is empty."""
         if name not in self._numbers:
             column = self.column(name)
-            if column.dtype.kind in "mMc":
+            dates = _DATES.format(self.key(name))
+            if column.dtype.kind == "M":
+                raise DataError(f"Column {self.key(name)!r} holds dates. {dates}")
+            if column.dtype.kind in "mc":
                 raise DataError(
-                    f"Column {name!r} holds {column.dtype} values. Convert it to real numbers, "
-                    "such as days since the start."
+                    f"Column {self.key(name)!r} holds {column.dtype} values. Convert it to real "
+                    "numbers, such as days since the start."
                 )
             if _is_text(column):
-                column = pd.to_numeric(column.astype(object), errors="coerce")
+                cells, column = column, pd.to_numeric(column.astype(object), errors="coerce")
                 unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
                 remedy = remedy or "It must be a number, or empty if missing."
+                if len(unread) and re.search(DATE, str(cells.iloc[unread[0]])):
+                    remedy = dates
                 self.refuse(name, unread, "holds {value}", remedy)
             plain = isinstance(column.dtype, np.dtype)
             values = column.to_numpy(float) if plain else column.to_numpy(float, na_value=np.nan)
@@ -170,6 +201,10 @@ class Table:
             self.column(self.primary_id).mask(self.is_empty(self.primary_id))
         )
         return codes, labels.tolist()
+
+
+def _spelling(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _is_text(column: pd.Series) -> bool:

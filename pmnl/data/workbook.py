@@ -1,5 +1,6 @@
 """Read the cells of a spreadsheet."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +22,19 @@ def _as_text(cell: Any, decimal: str) -> str:
 
 
 def _choose(book: CalamineWorkbook, sheet: str | int | None, source: str) -> Any:
-    names = book.sheet_names
+    names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
     if sheet is None:
-        filled = {name: found for name in names if (found := book.get_sheet_by_name(name)).start}
+        filled = {name: found for name in names if (found := load(name)).start}
         if len(filled) > 1:
             raise DataError(f"{source} has data in {listing(filled)}. Choose one with `sheet=`.")
         if not filled:
             raise DataError(f"{source} is empty.")
         return filled.popitem()[1]
     if type(sheet) is int and 0 <= sheet < len(names):
-        return book.get_sheet_by_index(sheet)
+        return load(names[sheet])
     if str(sheet) not in names:
         raise InputError(unknown("sheet", sheet, names, f"in {source}"))
-    return book.get_sheet_by_name(str(sheet))
+    return load(str(sheet))
 
 
 def read_sheet(path: Path, sheet: str | int | None, decimal: str) -> Grid:
@@ -44,8 +45,8 @@ def read_sheet(path: Path, sheet: str | int | None, decimal: str) -> Grid:
             chosen = _choose(book, sheet, path.name)
     except CalamineError as error:
         raise DataError(
-            f"{path.name} cannot be read as a workbook ({error}). If it is text, rename it to "
-            "end in .csv."
+            f"{path.name} cannot be read as a workbook ({error}). Save the table as CSV or, if "
+            "it is text already, rename it to end in .csv."
         ) from None
     source = f"sheet {chosen.name!r} in {path.name}"
     if (cells := chosen.height * chosen.width) > MOST_CELLS:
