@@ -118,6 +118,7 @@ LONG = {
     "outcomes": {1: "up", 2: "down"},
     "cens_col": "flag",
 }
+RANGES = {"a": np.array([50.0, 300.0]), "t0": (100, 900)}
 BY_ID = {"primary_id": "id", "time_col": "x"}
 trees, mixed = lambda: (growth, nl.datasets.orange()), lambda: (with_priors(one_way()), grouped())
 # The model with its data, the method, and further arguments of `cases.fit`.
@@ -126,8 +127,8 @@ CASES = {
     "MAP with a constant": (trees, lambda: nl.MAP(), TREES | {"constants": {"k": 0.003}}),
     "MCMC": (trees, lambda: SHORT, TREES),
     "VI": (lambda: (line, straight_line()), lambda: nl.VI(random_seed=1), {}),
-    "Multistart": (trees, lambda: nl.Multistart(nl.MLE(), starts=3, random_seed=1), TREES),
-    "Multistart Laplace": (mixed, lambda: nl.Multistart(nl.Laplace(), starts=2), BY_ID),
+    "Multistart": (trees, lambda: nl.Multistart(nl.MLE(), 3, ranges=RANGES, random_seed=1), TREES),
+    "Multistart Laplace": (mixed, lambda: nl.Multistart(nl.Laplace(), 2, random_seed=1), BY_ID),
     "not converged": (trees, lambda: nl.MLE(max_iterations=2), TREES),
     "at infinity": (logistic, lambda: nl.MLE(), {}),
     "flat and on a bound": (product, lambda: nl.MLE(), {}),

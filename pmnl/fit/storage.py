@@ -114,8 +114,8 @@ def save(path: Any, dm: DataModel, method: Method, estimate: Estimate, idata: Da
         text, arrays = stored_values.dump(record)
     except stored_values.Unstorable as error:
         raise InputError(
-            f"A column's name or a level is of type {error}, which cannot be saved. Use text or "
-            "numbers."
+            f"A column's name, a level or a setting of the method is of type {error}, which cannot "
+            "be saved. Use text or numbers."
         ) from None
     whole = bool(getattr(estimate, "log_likelihood", None))
     groups = {k: _for_arviz(k, node.to_dataset(), whole) for k, node in idata.children.items()}

@@ -1,12 +1,11 @@
 """A method and its estimate as storable values, keyed by names and not by positions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import pmnl
 from pmnl.errors import InputError, ModelError, listing
@@ -22,24 +21,24 @@ from pmnl.likelihood.objective import Objective
 _GRIDS: dict[str, Any] = {"gauss-hermite": Quadrature, "even grid": EvenGrid}
 
 
+def _setting(value: Any) -> Any:
+    """Whatever stood for an array, such as a Series, becomes a list."""
+    if is_storable(value):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _setting(item) for key, item in value.items()}
+    return [_setting(item) for item in value] if isinstance(value, Collection) else value
+
+
 def store_method(method: Method) -> Record:
-    own = type(method).__module__.startswith("pmnl.")
-    record: Record = {"name": type(method).__name__, "built in": own}
-    record |= {"settings": {}, "methods": {}, "frames": {}}
-    for name in (field.name for field in fields(method) if field.init):  # type: ignore[arg-type]
-        value = getattr(method, name)
-        if isinstance(value, Method):
-            record["methods"][name] = store_method(value)
-        elif isinstance(value, pd.DataFrame):
-            record["frames"][name] = stored_frames.store(value)[0]
-        elif is_storable(value):
-            record["settings"][name] = value
-        else:
-            raise InputError(
-                f"The setting `{name}` of {record['name']} cannot be saved: {value!r}. Give it as "
-                "numbers, text or arrays."
-            )
-    return record
+    names = [field.name for field in fields(method) if field.init]  # type: ignore[arg-type]
+    values = {name: getattr(method, name) for name in names}
+    return {
+        "name": type(method).__name__,
+        "built in": type(method).__module__.startswith("pmnl."),
+        "settings": {k: _setting(v) for k, v in values.items() if not isinstance(v, Method)},
+        "methods": {k: store_method(v) for k, v in values.items() if isinstance(v, Method)},
+    }
 
 
 def _descendants(kind: Any) -> Iterator[Any]:
@@ -61,8 +60,7 @@ def restore_method(record: Record) -> Method:
         remedy = "Upgrade pmnl." if record["built in"] else "Import that class first."
         raise InputError(f"The fit was made by a method {name!r}, which is not defined. {remedy}")
     inner = {key: restore_method(value) for key, value in record["methods"].items()}
-    frames = {key: stored_frames.restore(value) for key, value in record["frames"].items()}
-    return kinds[-1](**record["settings"], **inner, **frames)
+    return kinds[-1](**record["settings"], **inner)
 
 
 def _places(dm: DataModel) -> dict[str, np.ndarray]:
