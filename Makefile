@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: demo test lint notebooks benchmarks
 
 demo: .venv/installed
-	$(BIN)/pmnl demo --out output/demo
+	$(BIN)/pmnl demo --out output/demo --overwrite
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2

@@ -83,7 +83,7 @@ class Summary:
             return f"<table>{title}{''.join(rows)}</table>"
 
         facts = [[name, cell(value, 9)] for name, value in self.facts.items()]
-        parts = [f"<p><strong>{escape(self.title)}</strong></p>"]
+        parts = [f"<p><strong>{escape(self.title)}</strong></p>"] if self.title else []
         parts += [f"<p>{escape(line)}</p>" for line in self.verdict]
         parts += [table("", facts, [False, False], False)] if facts else []
         parts += [table(*shown, True) for shown in self._shown()]

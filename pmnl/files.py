@@ -15,7 +15,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        blocked = isinstance(error, FileExistsError | NotADirectoryError)
+        reason = "a file stands where a folder should" if blocked else error.strerror
         raise InputError(f"Cannot write to {path}: {reason or error}.") from None
 
 
@@ -24,8 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """Give a draft to fill, which takes the place of `path` only if the block ends normally."""
     draft = path.parent / f".pmnl-{secrets.token_hex(8)}"
     with writing(path):
-        draft.touch(exist_ok=False)
         try:
+            draft.touch(exist_ok=False)
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())

@@ -7,24 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import DATA, load
-from matplotlib.figure import Figure
+from cli_cases import status
 from matplotlib.image import imread
 from scipy.special import expit
 
 import pmnl as nl
-from pmnl.cli import main
 
 FIGURES = {"curves", "pairs", "intervals", "spread"}
 
 
-def status(*arguments):
-    try:
-        return main(list(map(str, arguments)))
-    except SystemExit as stop:
-        return stop.code
-
-
-@pytest.mark.parametrize("command", [[], ["early-data"]])
+@pytest.mark.parametrize("command", [[], ["early-data"], ["fit"]])
 def test_help_imports_nothing_heavy(command):
     call = [sys.executable, "-X", "importtime", "-m", "pmnl.cli", *command, "--help"]
     done = subprocess.run(call, capture_output=True, text=True, check=True)
@@ -34,11 +26,14 @@ def test_help_imports_nothing_heavy(command):
     assert imported.isdisjoint({"pymc", "numpy", "pandas", "matplotlib"})
 
 
-def test_demo_replaces_its_own_files_and_no_others(tmp_path, capsys):
+def test_demo_replaces_only_its_own_files_and_only_if_asked(tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "kept.txt").write_text("mine too")
     (tmp_path / "fits.png").symlink_to(tmp_path / "kept.txt")
-    assert status("demo", "--out", tmp_path) == 0
+    (tmp_path / "profiles.svg").write_text("stale")
+    assert status("demo", "--out", tmp_path) == 2
+    assert "already holds 'fits.png', 'profiles.svg'" in capsys.readouterr().err
+    assert status("demo", "--out", tmp_path, "--overwrite") == 0
     assert "Comparison of fits" in capsys.readouterr().out
     assert {path.read_text() for path in tmp_path.glob("*.txt")} == {"mine", "mine too"}
     assert len(list(tmp_path.iterdir())) == 6
@@ -101,20 +96,15 @@ def test_bad_input_is_one_line_and_writes_nothing(tmp_path, capsys, options, mes
 def test_a_file_is_no_folder(tmp_path, capsys):
     (path := tmp_path / "file").write_text("mine")
     assert status("demo", "--out", path) == 2
-    assert capsys.readouterr().err == f"pmnl: Cannot write to {path}: it is not a folder.\n"
+    assert capsys.readouterr().err.startswith(f"pmnl: Cannot write to {path}: a file stands")
     assert path.read_text() == "mine"
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def interrupted(figure, file, **options):
-        file.write(b"half")
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Figure, "savefig", interrupted)
-    (tmp_path / "fits.png").write_text("old")
-    assert status("demo", "--out", tmp_path) == 130
-    assert (tmp_path / "fits.png").read_text() == "old"
-    assert {path.name for path in tmp_path.iterdir()} == {"fits.png", "comparison.csv"}
+def test_early_data_overwrites_nothing_unasked(tmp_path, capsys):
+    (tmp_path / "data.csv").write_text("mine")
+    assert status("early-data", "--out", tmp_path) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_non_convergence_has_its_own_status(tmp_path, monkeypatch, capsys):

@@ -4,15 +4,17 @@ import argparse
 from typing import Any
 
 import pmnl as nl
-from pmnl.cli import output
+from pmnl.cli import console, output
+
+_FILES = output.names(["comparison"], ["fits", "observations", "profiles"])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_arguments(parser, "output/demo")
 
 
-def run(arguments: argparse.Namespace) -> bool:
-    out = output.Output(arguments)
+def run(arguments: argparse.Namespace) -> int:
+    out = output.Output(arguments, _FILES)
     import pymc as pm
 
     @nl.model
@@ -30,9 +32,10 @@ def run(arguments: argparse.Namespace) -> bool:
     methods = {"MLE": nl.MLE(), "MAP": nl.MAP(), "MCMC": nl.MCMC(random_seed=1)}
     fits = {name: nl.fit_model(dm, method) for name, method in methods.items()}
     comparison = nl.compare(fits)
-    print(*fits.values(), comparison, sep="\n\n", end="\n\n")
+    for result in (*fits.values(), comparison):
+        console.show(result)
     out.table("comparison", comparison.table.reset_index(names="name"))
     out.figure("fits", nl.plot_fits(fits))
     out.figure("observations", nl.plot_observation_distributions(fits, rows=[0, 3, -1]))
     out.figure("profiles", nl.plot_profile(fits["MLE"]))
-    return all(fit.converged for fit in fits.values())
+    return out.finish(all(fit.converged for fit in fits.values()))

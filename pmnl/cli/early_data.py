@@ -2,11 +2,11 @@
 
 import argparse
 import math
-from collections.abc import Callable
 from typing import Any
 
 import pmnl as nl
-from pmnl.cli import output
+from pmnl.cli import console, output
+from pmnl.cli.values import between, several
 from pmnl.errors import InputError
 
 TRUTH = {"log_A": 0.0, "k": 1.0, "log_L": 0.0}
@@ -14,42 +14,25 @@ _FIRST_TIME = -9.2  # the curve is then at 0.01% of its limit
 _FRACTIONS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 0.9)
 _DRAWN = (0.01, 0.1, 0.5)
 _SWEEP = (1e1, 1e2, 1e3, 1e4, 1e6)
-
-
-def _between(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
-    """Read a whole number from `low` to `high`, or a real one strictly between them."""
-
-    def read(text: str) -> Any:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not (low <= value <= high if kind is int else low < value < high):
-            words = "a whole number from {:,} to {:,}" if kind is int else "between {:g} and {:g}"
-            raise argparse.ArgumentTypeError(f"must be {words.format(low, high)}, not {text!r}")
-        return value
-
-    return read
-
-
-def _several(read: Callable[[str], float]) -> Callable[[str], list[float]]:
-    return lambda text: [read(part) for part in text.split(",")]
+_FILES = output.names(
+    ["data", "table", "replicates", "prior_sweep"], ["curves", "pairs", "intervals", "spread"]
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_arguments(parser, None)
-    bound, add = _between(1, 1e100), parser.add_argument
-    add("--seed", type=_between(0, 2**64, int), default=0, help="of data and draws (default: 0)")
-    add("--noise", type=_between(0, 10), default=0.1, help="the SD of log y (default: 0.1)")
+    bound, add = between(1, 1e100), parser.add_argument
+    add("--seed", type=between(0, 2**64, int), default=0, help="of data and draws (default: 0)")
+    add("--noise", type=between(0, 10), default=0.1, help="the SD of log y (default: 0.1)")
     add(
         "--density",
-        type=_between(0, 1e5),
+        type=between(0, 1e5),
         default=10.0,
         help="observations per e-folding time (default: 10)",
     )
     add(
         "--cutoffs",
-        type=_several(_between(0, 1)),
+        type=several(between(0, 1)),
         nargs="+",
         default=[_FRACTIONS],
         metavar="FRACTION",
@@ -64,14 +47,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--replicates",
-        type=_between(0, 1_000_000, int),
+        type=between(0, 1_000_000, int),
         default=0,
         metavar="N",
         help="also count how often intervals close and cover, over N simulated data sets",
     )
     add(
         "--prior-sweep",
-        type=_several(bound),
+        type=several(bound),
         nargs="*",
         metavar="L",
         help="also move the prior bound through these values "
@@ -79,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--jobs",
-        type=_between(1, 1024, int),
+        type=between(1, 1024, int),
         metavar="N",
         help="processes for the replicates (default: every core, if the job is long)",
     )
@@ -118,7 +101,7 @@ def _logit(fraction: float) -> float:
     return math.log(fraction / (1 - fraction))
 
 
-def run(arguments: argparse.Namespace) -> bool:
+def run(arguments: argparse.Namespace) -> int:
     fractions = sorted({fraction for group in arguments.cutoffs for fraction in group})
     cutoffs = {f"{100 * fraction:.12g}%": _logit(fraction) for fraction in fractions}
     first, last, density = _logit(fractions[0]), _logit(fractions[-1]), arguments.density
@@ -132,11 +115,11 @@ def run(arguments: argparse.Namespace) -> bool:
         raise InputError("--prior-sweep needs two or more different bounds, or none.")
     if arguments.jobs and not arguments.replicates:
         raise InputError("--jobs applies to the replicates. Ask for some with --replicates.")
-    out, seed = output.Output(arguments), arguments.seed
+    out, seed = output.Output(arguments, _FILES), arguments.seed
     dm = simulate(arguments.noise, density, arguments.prior_bound, last, seed)
 
     study = nl.cutoff_study(dm, cutoffs, TRUTH, known=["log_A", "k"], random_seed=seed)
-    print(study, end="\n\n")
+    console.show(study)
     drawn = [min(study.cutoffs, key=lambda time: abs(time - _logit(near))) for near in _DRAWN]
     out.table("data", dm.frame)
     out.table("table", study.table)
@@ -157,7 +140,7 @@ def run(arguments: argparse.Namespace) -> bool:
     converged = study.converged
     for name, compute in more.items():
         result = compute()
-        print(f"\n{result}\n")
+        console.show(result)
         out.table(name, result.table)
         converged &= result.converged
-    return converged
+    return out.finish(converged)
