@@ -13,6 +13,8 @@ from mixed_cases import normal, sd
 from scipy import integrate, special, stats
 
 import pmnl as nl
+from pmnl.analysis.forecasts import forecast
+from pmnl.analysis.prediction import resolve
 
 X = nl.Covariate()
 
@@ -251,6 +253,15 @@ def test_draws_average_the_distribution_function(orange_fits):
     each = stats.norm.cdf(y, draws["mu"], draws["sigma"].to_numpy()[..., None]).reshape(-1, 35)
     assert (np.abs(found["pit"] - each.mean(axis=0)) < 4 * each.std(axis=0) / np.sqrt(200)).all()
     np.testing.assert_allclose(found["predicted"], fit.predict()["estimate"])
+
+
+def test_an_integrated_mean_reads_the_right_rows_when_they_repeat():
+    # Two points at 128 observed rows make a batch as long as the table.
+    model = nl.Model(lambda x, b: {"y": pm.TruncatedNormal.dist(x, b, lower=0)}, x=X, b=sd())
+    x = np.linspace(0, 9, 256)
+    dm = nl.DataModel(model, pd.DataFrame({"x": x, "y": np.where(np.arange(256) % 2, np.nan, 1)}))
+    means = forecast(dm, resolve(dm, "y"))(np.ones((2, 1)))
+    np.testing.assert_allclose(means[1], stats.truncnorm.mean(-x, np.inf, x)[::2])
 
 
 def test_draws_with_effects_are_uniform():

@@ -70,17 +70,26 @@ class Law:
         self.dm, self.outcome, self.rows, self.table = dm, outcome, rows, table
         self.lift = dm.lift(rows, table)
         self._data: dict[tuple, Columns] = {}
+        self._whole: tuple[Law, Any] | None = None
 
     def part(self, chosen: Any) -> "Law":
         other = copy(self)
         other.rows, other.lift, other._data = self.rows[chosen], self.lift.part(chosen), {}
+        other._whole = self, chosen
         return other
 
-    def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:
-        if outputs not in self._data:
+    def _columns(self, outputs: tuple[Expr, ...]) -> Columns:
+        """A part may repeat rows, which a table cannot read, so it takes them from the whole."""
+        if outputs not in self._data and self._whole is not None:
+            whole, chosen = self._whole
+            self._data[outputs] = {k: x[chosen] for k, x in whole._columns(outputs).items()}
+        elif outputs not in self._data:
             self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
+        return self._data[outputs]
+
+    def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:
         values = [] if value is None else value if self.outcome.value.ndim else [value]
-        data = self._data[outputs] | dict(enumerate(values, len(self.dm.features)))
+        data = self._columns(outputs) | dict(enumerate(values, len(self.dm.features)))
         return row_function(outputs, self.lift.size), data
 
     def evaluate(
