@@ -21,7 +21,7 @@ def equal_count_edges(x: np.ndarray, count: int) -> np.ndarray:
 
 def trend(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
     """The `mean` and `sd` of y in bins of x, indexed by each bin's median."""
-    count = int(np.clip(np.sqrt(len(x)) / 2, 2, 25))
+    count = int(np.clip(1.5 * np.cbrt(len(x)), 2, 25))
     bins = np.searchsorted(equal_count_edges(x, count)[1:-1], x, "right")
     groups = pd.DataFrame({"x": x, "y": y}).groupby(bins)
     return groups.agg(x=("x", "median"), mean=("y", "mean"), sd=("y", "std")).set_index("x")

@@ -107,12 +107,14 @@ def outcome_variable(dm: DataModel, name: str, rows: np.ndarray, values: np.ndar
     outcome, axes = dm.model.outcomes[name], {f"{name}_row": _labels(dm, rows)}
     axes |= {f"{name}_column": list(outcome.columns)} if outcome.value.ndim else {}
     whole = outcome.discrete and not dm.observations[name].censoring.any()
-    return axes, values.astype(int if whole else float)
+    return axes, values.astype(int if whole else float, copy=False)
 
 
 def observed(dm: DataModel) -> Dataset:
     found = dm.observations.items()
-    return dataset({k: outcome_variable(dm, k, o.rows, o.values.T) for k, o in found}, draws=False)
+    return dataset(
+        {k: outcome_variable(dm, k, o.rows, o.values.T.copy()) for k, o in found}, draws=False
+    )
 
 
 def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTree:

@@ -31,9 +31,10 @@ def _dataset(
 ) -> Dataset:
     batches, variables = list(replicates(dm, long, generator)), {}
     for name in dm.observations:
-        values = np.concatenate([batch[name].values for batch in batches], axis=1)
+        rows = batches[0][name].rows
+        values = np.concatenate([batch.pop(name).values for batch in batches], axis=1)
         values = np.moveaxis(values, 0, -1).reshape(chains, -1, *values.shape[2:], len(values))
-        variables[name] = inference_data.outcome_variable(dm, name, batches[0][name].rows, values)
+        variables[name] = inference_data.outcome_variable(dm, name, rows, values)
     return inference_data.dataset(variables)
 
 

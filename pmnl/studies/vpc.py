@@ -18,7 +18,7 @@ from pmnl.models.chain import ChainOutcome
 from pmnl.progress import progress
 from pmnl.studies.vpc_cells import Cells, Statistics
 
-_USUAL_VALUES = 50_000_000  # simulated in all
+_USUAL_VALUES = 20_000_000  # simulated in all
 _MOST_STATISTICS = 100_000_000
 
 
@@ -122,7 +122,9 @@ def vpc(
     if not isinstance(fit, Fit):
         raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")
     dm, levels = fit.dm, list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
-    for level in levels or [None]:
+    if not levels:
+        raise InputError("`quantiles` is empty. Give at least one, such as [0.5].")
+    for level in levels:
         check_fraction("quantiles", level)
     check_fraction("probability", probability)
     check_choice("prediction_corrected", prediction_corrected, [False, True, "additive"])
