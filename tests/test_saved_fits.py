@@ -261,7 +261,7 @@ def test_names_and_labels_survive(index, tmp_path):
         arm=nl.Covariate("a/b", levels=[True, "高"]),
         a=nl.RealVector([1.0, 1.0], name="CL/F"),
         b=nl.RealNumber(1.0, name="β $"),
-        u=nl.RandomEffect(pm.Normal.dist(0, 1), name="η/1"),
+        u=nl.RandomEffect(pm.Normal.dist(0, 1), name="."),
     )
     frame = straight_line().set_axis([0, "<b>$x_{"], axis=1).set_axis(index)
     frame["a/b"], frame["ID"] = [True, "高"] * 15, ["007", "7", "=1+1"] * 10
@@ -270,6 +270,14 @@ def test_names_and_labels_survive(index, tmp_path):
     assert_same(nl.load_fit(tmp_path / "ß $.nc", model), original)
     with xr.open_datatree(tmp_path / "ß $.nc") as tree:
         assert list(tree["posterior"]["ID"]) == ["007", "7", "=1+1"]
+
+
+def test_many_text_labels_are_compressed(tmp_path):
+    frame = straight_line(20_000).rename(index="é{}".format)
+    fit(line, frame).save(tmp_path / "fit.nc")
+    assert (tmp_path / "fit.nc").stat().st_size < 3 * frame.to_numpy().nbytes
+    with xr.open_datatree(tmp_path / "fit.nc") as tree:
+        assert tree["observed_data"]["y"].sel(y_row="é7") == frame.loc["é7", "y"]
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ from pmnl.likelihood.data_model import DataModel
 
 FORMAT, GROUP = 1, "pmnl"
 # Past these sizes, variables with a number for each draw and row are left for `idata` to recompute.
-_MOST_NUMBERS = {"posterior": 1_000_000, "log_likelihood": 10_000_000}
-_COMPRESSED = {"zlib": True, "complevel": 1, "shuffle": True}
+_MOST_NUMBERS = {"posterior": 1_000_000, "log_likelihood": 5_000_000}
+_COMPRESSED: dict[str, Any] = {"zlib": True, "complevel": 1, "shuffle": True}
 
 
 def as_path(path: Any) -> Path:
@@ -90,11 +90,14 @@ def _for_arviz(group: str, data: Dataset, whole: bool) -> Dataset:
         for name, axis in data.coords.items()
         if not (isinstance(axis.dtype, np.dtype) and axis.dtype.kind in "iuf")
     }
-    data = data.assign_coords(labels).copy()
+    data = data.assign_coords(labels)
+    # To HDF5, a lone dot is the group itself.
+    renamed = {name: "._" if name == "." else _text(name) for name in data.variables}
+    data = data.rename({old: new for old, new in renamed.items() if old != new}).copy()
     for variable in data.variables.values():
         # Draws hardly compress, and a small variable would grow.
-        if variable.size > 1000 and variable.dtype != object and not (many and variable.ndim > 1):
-            variable.encoding = dict(_COMPRESSED)
+        if variable.size > 1000 and not (many and variable.ndim > 1):
+            variable.encoding = _COMPRESSED | ({"dtype": "S1"} if variable.dtype == object else {})
     return data
 
 
