@@ -7,7 +7,7 @@ import numpy as np
 
 from pmnl.analysis.effects import with_effects
 from pmnl.analysis.markov import Smoothed, as_numbers
-from pmnl.analysis.posterior import _BAND_DRAWS
+from pmnl.analysis.posterior import BAND_DRAWS
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.uncertainty import Function, Uncertainty, pieces
 from pmnl.errors import InputError, listing
@@ -63,5 +63,5 @@ def forecast(dm: DataModel, what: Predicted) -> Function:
 def averaged(dm: DataModel, uncertainty: Uncertainty, curve: Function, level: str) -> np.ndarray:
     """The estimates that `predict` would give for a curve."""
     wider = with_effects(dm, uncertainty, level == "individual")
-    points = wider.thinned(getattr(curve, "most_points", _BAND_DRAWS))
+    points = wider.thinned(getattr(curve, "most_points", BAND_DRAWS))
     return np.concatenate([piece(points).mean(axis=0) for piece in pieces(curve, len(points))])

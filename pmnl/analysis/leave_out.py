@@ -14,6 +14,7 @@ from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, Columns, rule_
 from pmnl.progress import progress
 
 _DRAWS, _FEWER_DRAWS, _LEAST_DRAWS = 4000, 1000, 100
+_LARGE = 3000  # observations
 _MOST_NUMBERS = 100_000_000  # draws × clusters
 
 
@@ -78,7 +79,8 @@ def leave_out(draws: Draws, groupings: Iterable[Columns] = ()) -> tuple[LOO, Clu
     clusters = Clusters(dm, groupings)
     clusters.require_several("LOO", ' Use nl.cross_validate(..., by="time").')
     natural = draws.natural.reshape(-1, draws.natural.shape[-1])
-    most = min(_FEWER_DRAWS if dm.effects else _DRAWS, _MOST_NUMBERS // clusters.count)
+    most = _FEWER_DRAWS if dm.effects or dm.nobs > _LARGE else _DRAWS
+    most = min(most, _MOST_NUMBERS // clusters.count)
     if min(most, len(natural)) < _LEAST_DRAWS:
         raise InputError(
             f"LOO needs {_LEAST_DRAWS} draws and at most {_MOST_NUMBERS // _LEAST_DRAWS:,} units "

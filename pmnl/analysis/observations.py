@@ -16,7 +16,7 @@ _SIMULATIONS = 20_000
 _NUMBERS_AT_ONCE = 2**20
 
 
-def _is_normal(law: Law) -> bool:
+def is_normal(law: Law) -> bool:
     """Whether the measurement, or its logarithm, is normal with its random effects mixed in."""
     expressions, graph = law.outcome.gaussian(), law.dm.model.graph
     if expressions is None or not all(effect.is_normal for effect in graph.effects.values()):
@@ -83,7 +83,7 @@ def observation_ends(
     uncertainty: Uncertainty, law: Law, curve: Any, column: int, probability: float
 ) -> np.ndarray:
     """The lower and upper quantiles at each row, where `curve` is the mean."""
-    if isinstance(uncertainty, Wald) and type(law) is Law and _is_normal(law):
+    if isinstance(uncertainty, Wald) and type(law) is Law and is_normal(law):
         return _normal_ends(uncertainty, law, column, probability)
     levels, ends = np.array([[1 - probability], [1 + probability]]) / 2, np.empty((2, curve.count))
     step = _NUMBERS_AT_ONCE // (_DRAWS if law.has_cdf else _SIMULATIONS)

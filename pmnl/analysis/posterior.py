@@ -9,7 +9,7 @@ from pmnl.analysis.targets import Scalars, Target
 from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces
 from pmnl.estimators.base import Draws
 
-_BAND_DRAWS = 8000
+BAND_DRAWS = 8000
 # An end is the prior's when more than this share of the posterior lies in the last tenth of the
 # way from the median to the prior's edge.
 _EDGE_SHARE = 0.005
@@ -37,7 +37,7 @@ class Posterior(Uncertainty):
 
     @np.errstate(all="ignore")
     def band(self, function: Function, level: float, ends: tuple[float, float]) -> np.ndarray:
-        natural = self.thinned(getattr(function, "most_points", _BAND_DRAWS))
+        natural = self.thinned(getattr(function, "most_points", BAND_DRAWS))
         values = (piece(natural) for piece in pieces(function, len(natural)))
         return np.hstack([[v.mean(axis=0), *_quantiles(v, level)] for v in values])
 

@@ -25,7 +25,8 @@ from pmnl.estimators.newton import single_threaded_blas
 from pmnl.likelihood.objective import in_coordinates
 from pmnl.progress import progress
 
-_STATIONS = 20  # on each side of a drawn profile
+_STATIONS, _FEW_STATIONS = 20, 10  # on each side of a drawn profile
+_BEYOND = 1.3  # how far it goes, in radii of the interval
 
 
 @dataclass(frozen=True, repr=False)
@@ -137,7 +138,7 @@ class Profiled(Wald):
     def _profile_ends(self, targets: list[Target], level: float) -> tuple[Any, list, Any]:
         estimates, radius, better = self.of(targets)[0], normal_quantile(level), None
         split = self._split(targets)
-        quick = solve_ends(self.optimum, [inner for inner, _ in split], radius)
+        quick = solve_ends(self.optimum, [inner for inner, _ in split], radius).values
         pairs = []
         with progress() as report, single_threaded_blas(len(self.point)):
             for k, (target, (_, outer)) in enumerate(zip(targets, split, strict=True)):
@@ -190,7 +191,7 @@ class Profiled(Wald):
         radius, stations = normal_quantile(level), []
         try:
             if better is None:
-                stations = _trace(
+                stations = _quick_trace(self.optimum, inner, radius) or _trace(
                     self._walk(target, inner, estimate, radius), radius, estimate, target.range
                 )
         except BetterOptimumError as found:
@@ -217,10 +218,27 @@ class Profiled(Wald):
         )
 
 
+def _quick_trace(optimum: Optimum, quantity: Expr, radius: float) -> list[Station]:
+    """The ends of ever wider intervals, if all are found and they lie in order."""
+    count = _STATIONS if optimum.objective.has_hessian else _FEW_STATIONS
+    radii = np.linspace(0, _BEYOND * radius, count + 1)[1:]
+    values, points = solve_ends(optimum, [quantity] * count, radii)
+    centre = Walk(optimum, quantity).start
+    low, high = (
+        [
+            Station(value, rise, np.nan, point)
+            for value, rise, point in zip(values[:, k], radii**2 / 2, points[:, k], strict=True)
+        ]
+        for k in (0, 1)
+    )
+    stations = [*low[::-1], centre, *high]
+    return stations if (np.diff([station.value for station in stations]) > 0).all() else []
+
+
 @np.errstate(all="ignore")
 def _trace(walk: Walk, radius: float, estimate: float, ends: tuple[float, float]) -> list[Station]:
     """Stations across the stretch where the profile changes, to a little past the interval."""
-    centre, height = walk.start, (1.3 * radius) ** 2 / 2
+    centre, height = walk.start, (_BEYOND * radius) ** 2 / 2
     reaches = [
         (side * np.inf, False) if estimate == end else walk.end(side, height)
         for side, end in zip((-1, 1), ends, strict=True)

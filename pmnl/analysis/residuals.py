@@ -10,7 +10,7 @@ from scipy.special import logsumexp, ndtr, ndtri_exp
 
 from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
 from pmnl.analysis.markov import as_numbers
-from pmnl.analysis.observations import _is_normal
+from pmnl.analysis.observations import is_normal
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.scenarios import Population, conditional_draws
 from pmnl.analysis.transforms import ChainTransform, Observed, Transform
@@ -62,7 +62,7 @@ class Residuals:
         work = len(dm.observations[outcome.name].rows) * len(laws) ** 2
         affordable = _EVALUATIONS // (work * (1 if cheap else _INTEGRAL_COST))
         integrate = dm.effects is not None and self._drawn is None
-        linear = integrate and not chain and _is_normal(laws[0])
+        linear = integrate and not chain and is_normal(laws[0])
         rule = None
         if dm.effects is not None and integrate and not linear:
             count = 2 ** int(np.log2(np.clip(affordable, 128, 512 if chain else 4096)))

@@ -15,6 +15,7 @@ from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor import basic, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
@@ -102,6 +103,11 @@ def _log_sum_exp(op: Any, node: Apply, values: Values) -> Values:
 @_lower.register(LogAddExp)
 def _log_add_exp(op: Any, node: Apply, values: Values) -> Values:
     return [elementwise(_logaddexp, *values)]
+
+
+@_lower.register(CumOp)
+def _running(op: Any, node: Apply, values: Values) -> Values:
+    return [(np.cumsum if op.mode == "add" else np.cumprod)(values[0], op.axis)]
 
 
 @_lower.register(OpFromGraph)

@@ -17,6 +17,7 @@ from pmnl.backend.jit import compile_function
 from pmnl.backend.operations import Operation
 
 _CALL, _COPY = 0, 1
+_COSTLY = 100_000  # statements times rows: about 50 µs a call
 # Always in the interpreter, so that nearly all models share one compilation of it.
 _USUAL = (
     *(value for value in vars(ops).values() if isinstance(value, Operation) and value.source),
@@ -103,7 +104,11 @@ class NativeGradient:
         outer = function.outer
         kernels = [part.form.derivatives(1).kernel for part in function.sums]
         programs = [outer.values, outer.first, *(kernel.program for kernel in kernels)]
-        if all(program.compilable for program in programs):
+        compilable = all(program.compilable for program in programs)
+        rows = (part.blocks.columns.shape[1] for part in function.sums)
+        work = sum(kernel.cost * count for kernel, count in zip(kernels, rows, strict=True))
+        self.is_costly = not compilable or work > _COSTLY
+        if compilable:
             self._write_tape([kernel.address() for kernel in kernels])
         else:
             self._call_back()

@@ -126,7 +126,11 @@ def draw(node: Apply, values: list[Any]) -> np.ndarray:
         ]
         if op.name in COUNTED:  # covariates are floats, and NumPy wants its counts as integers
             arrays[: COUNTED[op.name]] = [a.astype(np.int64) for a in arrays[: COUNTED[op.name]]]
-        drawn = np.asarray(op.rng_fn(generator, *arrays, batch + own), float)
+        if op.name == "categorical":  # PyTensor's own loops over the draws in Python
+            chance = generator.uniform(size=batch + own)[..., None]
+            drawn = (arrays[0].cumsum(axis=-1) < chance).sum(axis=-1, dtype=float)
+        else:
+            drawn = np.asarray(op.rng_fn(generator, *arrays, batch + own), float)
         return np.moveaxis(drawn.reshape(*batch, -1), -1, 0)
 
     args = [GENERATOR, *(entry for parameter in parameters for entry in parameter.flat)]

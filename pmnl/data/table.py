@@ -158,9 +158,10 @@ class Table:
         return self._numbers[name]
 
     def finite(self, name: Hashable, rows: np.ndarray, remedy: str = "") -> np.ndarray:
-        """The numbers at `rows`, which are increasing positions; each must be there."""
+        """The numbers at `rows`; each must be there."""
         values = self.numbers(name, remedy)
-        values = values if len(rows) == self.rows else values[rows]
+        whole = len(rows) == self.rows and (rows[1:] > rows[:-1]).all()
+        values = values if whole else values[rows]
         if not np.isfinite(values).all():
             self.require(name, rows)
             self.refuse(name, rows[~np.isfinite(values)], "holds {value}", "It must be finite.")

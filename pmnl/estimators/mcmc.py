@@ -18,6 +18,7 @@ from pmnl.progress import progress
 
 MAX_R_HAT = 1.01
 MAX_RUNS = 6
+_TUNE, _SHORT_TUNE = 1000, 400
 _TARGETS = (0.85, 0.995, 0.9995)
 _WATCHED_EFFECTS = 60  # evenly spaced, whose diagnostics count beside the parameters'
 _LONG_TAIL = 5.0  # a kurtosis; the normal distribution's is 3
@@ -36,6 +37,8 @@ class MCMC(Method):
     ----------
     draws
         Draws for each chain, in one run. The same verdict applies.
+    tune
+        Tuning steps for each chain: by default 1,000, or 400 on large data and with an ODE.
     target_accept
         The acceptance rate to aim for; where the first run begins, if there can be several.
     log_likelihood
@@ -43,7 +46,7 @@ class MCMC(Method):
     """
 
     draws: int | None = None
-    tune: int = 1000
+    tune: int | None = None
     chains: int = 4
     ess: int = 400
     target_accept: float | None = None
@@ -53,12 +56,11 @@ class MCMC(Method):
     progressbar: bool = True
 
     def __post_init__(self) -> None:
-        for name, least in {"tune": 20, "chains": 2, "ess": 1, "max_draws": 10}.items():
+        for name, least in {"chains": 2, "ess": 1, "max_draws": 10}.items():
             check_count(name, getattr(self, name), least)
-        if self.draws is not None:
-            check_count("draws", self.draws, 10)
-        if self.random_seed is not None:
-            check_count("random_seed", self.random_seed, 0)
+        for name, least in {"draws": 10, "tune": 20, "random_seed": 0}.items():
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
@@ -77,7 +79,12 @@ class MCMC(Method):
         )
         # Correlations are worth learning while there are far more tuning draws than dimensions.
         adaptation = {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": 2.0}
-        draws = self.draws or min(most, max(1000, 5 * self.ess // 2))
+        # Where gradients are dear, spare draws are too. Random effects need them all the same.
+        tune = self.tune or (_SHORT_TUNE if gradient.is_costly else _TUNE)
+        frugal = gradient.is_costly and objective.dm.effects is None
+        draws = self.draws or min(
+            most, max(400, self.ess) if frugal else max(1000, 5 * self.ess // 2)
+        )
         target, runs = self.target_accept or _TARGETS[0], []
         for run in range(1, MAX_RUNS + 1):
             runs.append(
@@ -87,11 +94,11 @@ class MCMC(Method):
                     posterior.initial,
                     partial(report, f"Sampling, run {run}"),
                     chains=self.chains,
-                    tune=self.tune,
+                    tune=tune,
                     draws=draws,
                     target_accept=target,
                     seed=int(generator.integers(2**63)),
-                    **(adaptation if 10 * posterior.size <= self.tune else {}),
+                    **(adaptation if 10 * posterior.size <= tune else {}),
                 )
             )
             points = np.concatenate([points for points, _ in runs], axis=1)

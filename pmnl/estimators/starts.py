@@ -1,6 +1,7 @@
 """Start values spread over the places where an optimum could be."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from pmnl.errors import InputError
 from pmnl.estimators.optimiser import new_search, typical_sizes
 from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.prior_draws import draw_prior, proper_prior
 from pmnl.parameters.base import as_numbers
 
 _NEAREST, _FARTHEST = 0.2, 1.5
@@ -61,6 +63,19 @@ def _around(objective: Objective, start: np.ndarray, uniform: np.ndarray) -> np.
     return points
 
 
+def _from_priors(objective: Objective, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Coordinates, which are NaN where there is no proper prior."""
+    fixed, coordinates = objective.fixed, objective.coordinates
+    natural, drawn = np.tile(fixed.flatten()[0], (count, 1)), []
+    for name in coordinates.free_parameters:
+        parameter = fixed.parameters[name]
+        if parameter.prior is not None and proper_prior(parameter) is not None:
+            with suppress(InputError):
+                natural[:, fixed.spans[name]] = draw_prior(name, parameter, count, generator)
+                drawn.append(name)
+    return np.where(np.isin(coordinates.owners, drawn), coordinates.forward(natural), np.nan)
+
+
 @np.errstate(all="ignore")
 def spread_starts(
     objective: Objective,
@@ -73,10 +88,12 @@ def spread_starts(
     coordinates, uniform = objective.coordinates, _hypercube(count - 1, len(start), generator)
     (low, high), given = _ranges(objective, ranges)
     points = _around(objective, start, uniform)
-    # Bounds may be far wider than any sensible value, so half of the starts stay around the first.
-    across = given | (np.isfinite(low) & (np.arange(count - 1) % 2 == 0)[:, None])
-    wide = np.empty_like(uniform)
-    for half in (slice(0, None, 2), slice(1, None, 2)):
-        wide[half] = _hypercube(len(wide[half]), len(start), generator)
-    points = np.where(across, low + (high - low) * np.where(given, uniform, wide), points)
+    # Bounds and priors may be far wider than any sensible value, so only every second start is
+    # spread over them.
+    wide = points[::2]
+    across = low + (high - low) * _hypercube(len(wide), len(start), generator)
+    wide[:] = np.where(np.isfinite(low), across, wide)
+    drawn = _from_priors(objective, len(wide), generator)
+    wide[:] = np.where(np.isfinite(drawn), drawn, wide)
+    points = np.where(given, low + (high - low) * uniform, points)
     return coordinates.backward(np.vstack([start, points]))

@@ -8,12 +8,12 @@ import numpy as np
 from xarray import Dataset, DataTree
 
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.prior_draws import draw_priors
 from pmnl.analysis.scenarios import conditional_draws, own_stream
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import InputError, check_count
 from pmnl.fit import inference_data
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.prior_draws import draw_priors
 from pmnl.likelihood.simulation import replicates
 
 _MOST_NUMBERS = 250_000_000

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pmnl.errors import ModelError
-from pmnl.likelihood.law import Law, first_true
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.quantiles import first_true
 
 _MASS_ERROR = 1e-8
 _ROWS_AT_ONCE = 256
@@ -25,8 +26,10 @@ def _landmarks(law: Law, natural: np.ndarray) -> np.ndarray:
         repeated = np.broadcast_to(natural[:, None], (len(natural), 400, natural.shape[-1]))
         sample = law.draw(repeated, np.random.default_rng(0))[0]
     else:
-        sample = np.tile(law.dm.observations[law.outcome.name].values[0][:, None], len(law.rows))
-    return np.quantile(sample, _LEVELS[:, 0], axis=0, method="inverted_cdf")
+        values = law.dm.observations[law.outcome.name].values[0]
+        sample = values[:: 1 + len(values) // 4000, None]
+    marks = np.quantile(sample, _LEVELS[:, 0], axis=0, method="inverted_cdf")
+    return np.broadcast_to(marks, (len(marks), len(law.rows)))
 
 
 def _whole_numbers(marks: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]:

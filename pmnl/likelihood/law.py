@@ -20,32 +20,10 @@ from pmnl.backend.expressions import (
 from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
+from pmnl.likelihood import quantiles
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.terms import Columns
 from pmnl.models.outcome import LEFT, RIGHT, Outcome
-
-_SIGN = np.int64(-(2**63))
-
-
-def _rank(x: np.ndarray) -> np.ndarray:
-    """Number the floats in order. The map is its own inverse on the bits."""
-    bits = x.view(np.int64)
-    return np.where(bits < 0, _SIGN - bits, bits)
-
-
-def first_true(holds: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The least float in (low, high] at which a monotone condition holds, by bisection.
-
-    Halving the count of floats rather than the distance needs no bracket and no scale.
-    """
-    below, above = _rank(np.array(low, float)), _rank(np.array(high, float))
-    for _ in range(64):
-        middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        if (middle == below).all():
-            break
-        found = holds(_rank(middle).view(float))
-        below, above = np.where(found, below, middle), np.where(found, middle, above)
-    return _rank(above).view(float)
 
 
 def _apart_from(outputs: tuple[Expr, ...], value: Expr) -> tuple[tuple[Expr, ...], ...]:
@@ -136,35 +114,30 @@ class Law:
         low, high = self.evaluate(limits, natural)
         return np.select([value <= low, value >= high], [LEFT, RIGHT]).astype(np.int8)
 
-    def _search(self, reached: Any, shape: tuple[int, ...]) -> np.ndarray:
-        edge = 2.0**53 if self.outcome.discrete else 1e150
-        found = first_true(reached, np.full(shape, -edge), np.full(shape, edge))
-        return np.select([np.abs(found) < 1e-300, found == edge], [0.0, np.nan], found)
-
     def quantile(self, natural: np.ndarray, level: np.ndarray) -> np.ndarray:
         shape, cdf = (*level.shape[:-1], len(self.rows)), self.cdf(natural)
-        return self._search(lambda value: cdf(value) >= level, shape)
+        return quantiles.anywhere(cdf, level, shape, self.outcome.discrete)
 
     def mixed_quantile(
         self, natural: np.ndarray, weights: np.ndarray, level: np.ndarray
     ) -> np.ndarray:
         """Quantiles, shape (levels, rows), of the mixture over the parameters' second axis."""
-        cdf = self.cdf(natural[:, :, None])
+        each = self.cdf(natural[:, :, None])
 
-        def reached(value: np.ndarray) -> np.ndarray:
-            each = cdf(value)
-            valid = np.tensordot(weights, ~np.isnan(each), 1)
-            return (np.tensordot(weights, np.nan_to_num(each), 1) >= level * valid) & (valid > 0.5)
+        @np.errstate(all="ignore")
+        def cdf(value: np.ndarray) -> np.ndarray:
+            chances = each(value)
+            if not (undefined := np.isnan(chances)).any():
+                return np.tensordot(weights, chances, 1)
+            valid = np.tensordot(weights, ~undefined, 1)
+            return np.tensordot(weights, np.nan_to_num(chances), 1) / valid * (valid > 0.5)
 
-        # A narrow mixture's quantiles lie near those of one member, which are cheap to find.
-        member, tail = natural[:, weights.argmax()], np.minimum(level, 1 - level)
-        low, high = self.quantile(member, np.array([level - tail / 2, level + tail / 2]))
-        if not (reached(high) & ~reached(low := low - self.outcome.discrete)).all():
-            return self._search(reached, low.shape)
-        for _ in range(int(np.log2((high - low).max())) + 2 if self.outcome.discrete else 22):
-            found = reached(middle := (low + high) / 2)
-            low, high = np.where(found, low, middle), np.where(found, middle, high)
-        return np.floor(high) if self.outcome.discrete else high
+        # The mixture's quantiles lie near those of its heaviest members, which are cheap to find.
+        members = np.argsort(-weights, kind="stable")[: 1 + len(weights) // 100]
+        tail = np.minimum(level, 1 - level)
+        ends = np.array([level - tail / 2, level + tail / 2])[:, None].repeat(len(members), 1)
+        low, high = self.quantile(natural[:, members, None], ends)
+        return quantiles.near(cdf, level, low.min(axis=0), high.max(axis=0), self.outcome.discrete)
 
     @cached_property
     def can_draw(self) -> bool:

@@ -46,6 +46,8 @@ class Marginal(Objective):
     `frozen`; or from zero if `cold`.
     """
 
+    has_hessian = False
+
     def __init__(
         self,
         dm: DataModel,

@@ -40,6 +40,7 @@ class Objective:
     """
 
     approximation: str | None = None
+    has_hessian = True  # at about the cost of a gradient
 
     def __init__(
         self,

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from pmnl.likelihood.expectation import rules
-from pmnl.likelihood.law import Law, first_true
+from pmnl.likelihood.law import Law
+from pmnl.likelihood.quantiles import first_true
 from pmnl.models.outcome import LEFT, RIGHT, Outcome
 
 _DROP = 40.0  # in the log-density, past which the rest of a tail does not matter

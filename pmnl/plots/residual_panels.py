@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pmnl.analysis import patterns
 from pmnl.plots import canvas
-from pmnl.plots.series import _MARKS
+from pmnl.plots.series import MARKS
 
 MOST_POINTS = 5000
 _EXTREMES = 50
@@ -94,7 +94,7 @@ def agreement(
     if not known.any():
         return _say(ax, "nothing to show")
     x, y, censoring, marks = predicted[known], observed[known], censoring[known], {}
-    for side, (meaning, marker) in _MARKS.items():
+    for side, (meaning, marker) in MARKS.items():
         if (own := censoring == side).any():
             hollow = {"mfc": "white", "mew": 0.8, "gid": meaning} if side else {}
             marks[meaning] = cloud(ax, x[own], y[own], np.abs(y - x)[own], marker=marker, **hollow)

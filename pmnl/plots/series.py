@@ -18,7 +18,7 @@ from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _GRID = 160
-_MARKS = {0: ("observed", "o"), LEFT: ("at or below", "v"), RIGHT: ("at or above", "^")}
+MARKS = {0: ("observed", "o"), LEFT: ("at or below", "v"), RIGHT: ("at or above", "^")}
 
 
 def as_list(chosen: Any) -> list:
@@ -79,10 +79,7 @@ class Series:
         self._by_row = self._in_sequence or _accumulates(dm, what)
         self.discrete = bool(what.outcome and what.outcome.discrete)
         self._factors = {feature.column for feature in dm.features if feature.levels is not None}
-        numeric = [column for column in self.covariates if column not in self._factors]
-        self.x = dm.time_col if x is None else table.key(x)
-        if self.x is None and len(numeric) == 1 and not self._in_sequence:
-            self.x = numeric[0]
+        self.x = what.axis(dm, x)
         self.x_label = "row" if self.x is None else self.x
         self.positions = np.arange(table.rows) if self.x is None else table.numbers(self.x)
         self.values, self.censoring = np.full(table.rows, np.nan), np.zeros(table.rows, int)
@@ -147,7 +144,7 @@ class Series:
     def draw(self, ax: Axes, rows: np.ndarray, colour: str, size: float = 4.0) -> dict[str, Any]:
         """Mark the observations among `rows`. Gives the marks by their meaning, for a legend."""
         marks = {}
-        for censoring, (meaning, marker) in _MARKS.items():
+        for censoring, (meaning, marker) in MARKS.items():
             shown = rows[(self.censoring[rows] == censoring) & np.isfinite(self.values[rows])]
             if len(shown):
                 (marks[meaning],) = ax.plot(

@@ -12,7 +12,7 @@ from pmnl.backend.expressions import DATA, variables
 from pmnl.backend.lowering import lower
 from pmnl.backend.program import program
 from pmnl.errors import InputError, listing
-from pmnl.likelihood.law import first_true
+from pmnl.likelihood.quantiles import first_true
 from pmnl.parameters.base import Parameter
 from pmnl.parameters.fixed_effects import FixedEffects
 from pmnl.parameters.priors import support
@@ -21,7 +21,7 @@ from pmnl.parameters.real import Real
 _MOST_TRIES = 2**22  # numbers, for one parameter
 
 
-def _proper(parameter: Parameter) -> Any:
+def proper_prior(parameter: Parameter) -> Any:
     """The prior, if it integrates to 1. A flat one does between finite bounds."""
     prior = parameter.sampling_prior()
     if prior is None or not isinstance(prior.owner.op, pm.Flat | pm.HalfFlat):
@@ -65,10 +65,11 @@ def _inverted(
     return first_true(lambda x: log_cdf(x) >= level, *np.clip([low, high], -1e150, 1e150)).T
 
 
-def _draw(
+def draw_prior(
     name: str, parameter: Parameter, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    prior, (low, high) = _proper(parameter), map(np.ravel, parameter.limits(priors=True))
+    """One parameter's elements, shape (count, elements). It must have a proper prior."""
+    prior, (low, high) = proper_prior(parameter), map(np.ravel, parameter.limits(priors=True))
     separate = isinstance(parameter, Real) and not prior.owner.op.ndim_supp
     if isinstance(parameter, Real) and separate:
         least, most = support(prior)
@@ -97,12 +98,15 @@ def _draw(
 
 def draw_priors(fixed: FixedEffects, count: int, generator: np.random.Generator) -> np.ndarray:
     """Natural elements, shape (count, elements), from the priors that MCMC would use."""
-    if bare := [name for name, parameter in fixed.parameters.items() if _proper(parameter) is None]:
+    if bare := [
+        name for name, parameter in fixed.parameters.items() if proper_prior(parameter) is None
+    ]:
         raise InputError(
             f"A prior check needs a proper prior for {listing(bare)}. Give one, or finite bounds "
             "on the identity scale."
         )
     drawn = [
-        _draw(name, parameter, count, generator) for name, parameter in fixed.parameters.items()
+        draw_prior(name, parameter, count, generator)
+        for name, parameter in fixed.parameters.items()
     ]
     return np.hstack([np.empty((count, 0)), *drawn])
