@@ -44,7 +44,7 @@ def _column(values: pd.Series | pd.Index, odd: set[str]) -> Record:
         levels = {"categories": _index(dtype.categories, odd), "ordered": bool(dtype.ordered)}
         if not odd:  # as text, two categories could be one
             return {"kind": "categorical", "values": array.codes, **levels}
-    if isinstance(array, tuple(_MASKED.values())):
+    if type(array) in _MASKED.values():
         filled = array.to_numpy(dtype.numpy_dtype, na_value=0)
         return {"kind": "nullable", "values": filled, "missing": array.isna()}
     if isinstance(dtype, pd.DatetimeTZDtype):
