@@ -198,9 +198,10 @@ def test_options_for_reading_and_for_long_censored_data(tmp_path, no_figures):
     assert len(pd.read_csv(out / "mle-residuals.csv")) == 5
 
 
-def test_random_effects_default_to_laplace(tmp_path, no_figures):
+def test_random_effects_default_to_laplace(tmp_path):
     path = model_file(tmp_path, MIXED)
-    assert status("fit", path, TREES, "--id", "Tree", "--out", tmp_path) == 0
+    assert status("fit", path, TREES, "--id", "Tree", "--profiles", "--out", tmp_path) == 0
+    assert "laplace-profiles.png" in names(tmp_path)
     assert len(pd.read_csv(tmp_path / "laplace-random-effects.csv")) == 5
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pmnl as nl
 from pmnl.cli import output
-from pmnl.cli.methods import CLASSES
+from pmnl.cli.methods import CLASSES, SAMPLERS
 
 _METHOD, _NUMBER = f"({'|'.join(CLASSES)})", "(-[0-9]+)?"
 FILES = output.names(
@@ -131,7 +131,16 @@ def shared_figures(fits: dict[str, Any]) -> list[Item]:
     return items
 
 
-def figures(key: str, fit: Any, summary: Any, seed: int) -> list[Item]:
+def _profiles_are_quick(fit: Any, summary: Any) -> bool:
+    """A curve takes forty refits, which with random effects is most of the command's time."""
+    from pmnl.plots.canvas import USUAL_PANELS
+
+    caption, table = next(iter(summary.tables.items()))
+    count = table[["lower", "upper"]].notna().any(axis=1).sum()
+    return "profile" in caption and fit.dm.effects is None and 0 < count <= USUAL_PANELS
+
+
+def figures(key: str, fit: Any, summary: Any, seed: int, profiles: bool) -> list[Item]:
     names = _columns(fit.dm)
     residuals = partial(nl.plot_residuals, fit, outcome=names, random_seed=seed)
     agreement = partial(nl.plot_observed_predicted, fit, outcome=names)
@@ -145,8 +154,7 @@ def figures(key: str, fit: Any, summary: Any, seed: int) -> list[Item]:
         *_each(f"{key}-vpc", "Visual predictive check", vpc, names),
         *_each(f"{key}-states", "States", partial(nl.plot_hidden_states, fit), _chains(fit.dm)),
     ]
-    # Where the summary found profiles too slow, so would the figure.
-    if "profile" in next(iter(summary.tables)):
+    if key not in SAMPLERS and (profiles or _profiles_are_quick(fit, summary)):
         items.append(Item(f"{key}-profiles", "Profiles", partial(nl.plot_profile, fit)))
     if _is_multistart(fit):
         items.append(Item(f"{key}-waterfall", "Starts", partial(nl.plot_waterfall, fit)))

@@ -116,7 +116,7 @@ def run(arguments: argparse.Namespace) -> int:
         for key, (fit, summary) in results.items():
             heading = fit.method.name + " (not converged)" * (not fit.converged)
             steps += [partial(work.table, item) for item in contents.tables(key, fit, seed)]
-            drawn = contents.figures(key, fit, summary, seed)
+            drawn = contents.figures(key, fit, summary, seed, bool(arguments.profiles))
             steps += [partial(work.figure, heading, item) for item in drawn]
         with progress() as report:
             for done, step in enumerate(steps):

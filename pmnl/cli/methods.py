@@ -19,9 +19,10 @@ CLASSES = {
     "ghq": "GHQuadrature",
     "grid": "GridQuadrature",
 }
-_SAMPLERS = ("mcmc", "vi")
+SAMPLERS = ("mcmc", "vi")
+_FOR_OPTIMISERS = ("starts", "profiles")
 _SETTINGS = ("draws", "nodes", "priors", "max_iterations")
-FLAGS = {name: f"--{name.replace('_', '-')}" for name in ("seed", "starts", *_SETTINGS)}
+FLAGS = {name: f"--{name.replace('_', '-')}" for name in ("seed", *_FOR_OPTIMISERS, *_SETTINGS)}
 
 
 def _name(text: str) -> str:
@@ -47,12 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--draws", **count, help="for each chain of mcmc, and for vi (default: enough)")
     add("--nodes", **count, help="along each effect, for ghq and grid")
     add("--max-iterations", **count, help="for the optimisers and vi")
-    add(
-        "--priors",
-        action="store_const",
-        const=True,
-        help="add the priors to laplace, focei, ghq and grid, as map does to mle",
-    )
+    switch: dict[str, Any] = {"action": "store_const", "const": True}
+    add("--priors", **switch, help="add the priors to laplace, focei, ghq and grid")
+    add("--profiles", **switch, help="draw profiles even where that is slow")
 
 
 def _check(key: str, method: Any, dm: Any) -> None:
@@ -60,7 +58,7 @@ def _check(key: str, method: Any, dm: Any) -> None:
     from pmnl.estimators.posterior_target import _require_priors, refuse_too_many
     from pmnl.likelihood.objective import Objective
 
-    priors, sampling = getattr(method, "priors", False), key in _SAMPLERS
+    priors, sampling = getattr(method, "priors", False), key in SAMPLERS
     if dm.effects is not None and key in ("mle", "map"):
         instead = "--method laplace" + " --priors" * priors
         raise InputError(f"It cannot integrate random effects out. Use {instead}, or mcmc.")
@@ -82,14 +80,16 @@ def choose(arguments: argparse.Namespace, dm: Any) -> dict[str, Any]:
     takes = {key: {field.name for field in fields(kind)} for key, kind in kinds.items()}
     given = {name: value for name in _SETTINGS if (value := getattr(arguments, name))}
     idle = [name for name in given if not any(name in names for names in takes.values())]
-    for name in idle + ["starts"] * bool(arguments.starts and set(keys) <= set(_SAMPLERS)):
+    if set(keys) <= set(SAMPLERS):
+        idle += [name for name in _FOR_OPTIMISERS if getattr(arguments, name)]
+    for name in idle:
         raise InputError(f"{FLAGS[name]} does not apply to {', '.join(keys)}.")
     given["random_seed"], chosen = arguments.seed, {}
     for key, kind in kinds.items():
         try:
             chosen[key] = kind(**{name: given[name] for name in given.keys() & takes[key]})
             _check(key, chosen[key], dm)
-            if arguments.starts and key not in _SAMPLERS:
+            if arguments.starts and key not in SAMPLERS:
                 chosen[key] = nl.Multistart(
                     chosen[key], arguments.starts, random_seed=arguments.seed
                 )

@@ -33,7 +33,7 @@ caption { font-weight: 600; padding: .15rem 0; white-space: nowrap }
 th, td { padding: .15rem .6rem; border-bottom: 1px solid #e4e4e4 }
 th:first-child, td:first-child { padding-left: 0 }
 th { font-weight: 500; color: #555; border-bottom-color: #999 }
-pre { background: #f5f5f5; padding: .8rem 1rem; overflow-x: auto; font-size: .82rem }
+pre { background: #f5f5f5; padding: .8rem 1rem; white-space: pre-wrap; font-size: .82rem }
 figure { display: inline-block; vertical-align: top; max-width: 100%; margin: .8rem 1rem .8rem 0;
   break-inside: avoid }
 figcaption { font-weight: 600; font-size: .9rem }
