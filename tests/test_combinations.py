@@ -220,6 +220,13 @@ def test_the_answer_is_right(case):
         check(found, oracle_for(case, dm, data))
 
 
+def test_standard_errors_where_the_curvature_changes_within_one():
+    """These data barely determine the effects' covariance."""
+    case = Case("Laplace", "binomial", "levels", "vector effect", "no ODE")
+    dm, data = simulated(case, seed=7)
+    check_optimum(nl.fit_model(dm, method(case)), Oracle(case, data))
+
+
 @pytest.mark.parametrize("case", [case for case in CASES if case not in ANSWERED], ids=str)
 def test_a_refusal_names_the_cause_and_what_to_use(case):
     (pair,) = pairs(case) & REFUSALS.keys()
