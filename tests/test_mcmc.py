@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases import fit, line, orange, straight_line
+from matplotlib import pyplot
 from oracles import assert_moments
 from pytest import approx
 from scipy import stats
@@ -143,7 +144,9 @@ def test_arviz_works_on_the_result(orange_fits, tmp_path):
     assert list(idata["observed_data"]["circumference"]) == list(frame.circumference)
     assert az.summary(idata, round_to="none").loc["a", "mean"] == approx(a.mean())
     assert az.loo(idata).elpd == approx(-np.log(np.exp(-pointwise).mean((0, 1))).sum(), abs=0.2)
-    assert len(az.plot_trace(idata, var_names=["a", "k"]).viz["figure"].item().axes) == 2
+    figure = az.plot_trace(idata, var_names=["a", "k"]).viz["figure"].item()
+    pyplot.close(figure)
+    assert len(figure.axes) == 2
     ours = orange_fits["MCMC"].prior_sensitivity()
     theirs = az.psense_summary(idata, var_names=list(ours.index), round_to=6)
     assert ours.to_numpy() == approx(theirs.loc[ours.index, ours.columns].to_numpy(float), abs=2e-3)

@@ -303,3 +303,13 @@ def test_what_grows_with_draws_times_rows_is_left_out(tmp_path):
     original.save(tmp_path / "fit.nc")
     assert (tmp_path / "fit.nc").stat().st_size < 2 * original.dm.frame.to_numpy().nbytes
     assert "log_likelihood" in nl.load_fit(tmp_path / "fit.nc", line).idata.children
+
+
+def test_a_fit_with_no_parameters_and_a_quantity_for_new_rows_is_saved(tmp_path):
+    def known(x=nl.Covariate(), later=nl.Covariate()):
+        return {"forecast": 2 * later, "y": pm.Normal.dist(1 + 2 * x, 0.5)}
+
+    model = nl.model(known)
+    original = nl.fit_model(nl.DataModel(model, {"x": [0.0, 1.0], "y": [1.0, 3.0]}), nl.MLE())
+    original.save(tmp_path / "fit.nc")
+    assert nl.load_fit(tmp_path / "fit.nc", model).loglik == pytest.approx(-np.log(np.pi / 2))

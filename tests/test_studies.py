@@ -241,3 +241,9 @@ def test_bad_input_raises(options, message):
 def test_bad_bounds_raise(bounds, message):
     with pytest.raises(nl.InputError, match=message):
         nl.prior_bound_study(DM, 4, "a", bounds)
+
+
+def test_replicates_that_all_fail_are_still_counted():
+    with pytest.warns(nl.ConvergenceWarning, match="3 of 3 replicates failed"):
+        study = nl.replicate_study(DM, [11], TRUTH, 3, constants={"b": 1e200})
+    assert set(study.table["failed"]) == {3}

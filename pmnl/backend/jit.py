@@ -22,6 +22,8 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from pmnl import collector
+
 _compiling = threading.Lock()
 
 
@@ -86,7 +88,7 @@ def compile_function(source: str, signature: str) -> Any:
     """Compile the function named ``kernel`` in `source` to a C function."""
     key = hashlib.sha256(f"{signature}\n{source}".encode() + _environment()).hexdigest()
     entry = cache_directory() / key[:32]
-    with _compiling:
+    with _compiling, collector.paused():
         # Numba raises RuntimeError when it finds nowhere to keep a cache.
         with suppress(OSError, RuntimeError):
             if (entry / "checksum").read_bytes() == _checksum(entry):

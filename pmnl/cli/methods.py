@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check(key: str, method: Any, dm: Any) -> None:
     """Raise what the method would raise before it starts to search."""
-    from pmnl.estimators.posterior_target import _require_priors, refuse_too_many
+    from pmnl.estimators.posterior_target import refuse_too_many, require_priors
     from pmnl.likelihood.objective import Objective
 
     priors, sampling = getattr(method, "priors", False), key in SAMPLERS
@@ -68,7 +68,7 @@ def _check(key: str, method: Any, dm: Any) -> None:
         method.integral(dm)
     objective = Objective(dm, priors or sampling, sampling=sampling)
     if sampling:
-        _require_priors(objective)
+        require_priors(objective)
         refuse_too_many(dm, method.draws or 0, getattr(method, "chains", 1))
     objective.starting_point(None)
 

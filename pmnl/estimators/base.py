@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pmnl import collector
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
@@ -87,6 +89,12 @@ class Draws:
 
 
 Estimate = Optimum | Draws
+
+
+def array_stats() -> Any:
+    """ArviZ's statistics of draws, which take most of a second to import."""
+    with collector.paused():
+        return import_module("arviz_stats.base").array_stats
 
 
 class Method(ABC):

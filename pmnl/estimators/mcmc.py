@@ -10,7 +10,7 @@ import pandas as pd
 from pmnl.backend.native import NativeGradient
 from pmnl.errors import check_count, check_fraction, listing
 from pmnl.estimators import nuts, redundancy
-from pmnl.estimators.base import Draws, Method, Values
+from pmnl.estimators.base import Draws, Method, Values, array_stats
 from pmnl.estimators.posterior_target import PosteriorTarget, refuse_too_many
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
@@ -85,29 +85,30 @@ class MCMC(Method):
         draws = self.draws or min(
             most, max(400, self.ess) if frugal else max(1000, 5 * self.ess // 2)
         )
-        target, runs = self.target_accept or _TARGETS[0], []
+        target = self.target_accept or _TARGETS[0]
+        runs: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
         for run in range(1, MAX_RUNS + 1):
-            runs.append(
-                nuts.sample(
-                    gradient,
-                    posterior.size,
-                    posterior.initial,
-                    partial(report, f"Sampling, run {run}"),
-                    chains=self.chains,
-                    tune=tune,
-                    draws=draws,
-                    target_accept=target,
-                    seed=int(generator.integers(2**63)),
-                    **(adaptation if 10 * posterior.size <= tune else {}),
-                )
+            sampled = nuts.sample(
+                gradient,
+                posterior.size,
+                posterior.initial,
+                partial(report, f"Sampling, run {run}"),
+                chains=self.chains,
+                tune=tune,
+                draws=draws,
+                may_diverge=bool(self.draws) or target >= _TARGETS[-1] or run == MAX_RUNS,
+                target_accept=target,
+                seed=int(generator.integers(2**63)),
+                **(adaptation if 10 * posterior.size <= tune else {}),
             )
+            if sampled is None:  # more draws would not cure a divergence, so start again
+                draws += sum(points.shape[1] for points, _ in runs)
+                target, runs = next(t for t in _TARGETS if t > target), []
+                continue
+            runs.append(sampled)
             points = np.concatenate([points for points, _ in runs], axis=1)
             statistics = {k: np.hstack([found[k] for _, found in runs]) for k in runs[0][1]}
             have, divergences = points.shape[1], int(statistics["diverging"].sum())
-            if divergences and not self.draws and target < _TARGETS[-1] and run < MAX_RUNS:
-                # More draws would not cure them, so start again.
-                draws, target, runs = have, next(t for t in _TARGETS if t > target), []
-                continue
             long, jacobian = posterior.unpack(points)
             diagnostics = _diagnose(objective, long)
             if self.draws or divergences:
@@ -129,8 +130,6 @@ class MCMC(Method):
 
     def _shortfall(self, diagnostics: pd.DataFrame, points: np.ndarray) -> float:
         """By what factor to multiply the draws: 1 if there are enough."""
-        from arviz_stats.base import array_stats
-
         least = diagnostics[["ess_bulk", "ess_tail"]].to_numpy().min()
         factors = [self.ess / least, (diagnostics["r_hat"].max() - 1) / (MAX_R_HAT - 1)]
         # A short run can pass every test while it has barely seen a long, thin tail.
@@ -138,7 +137,7 @@ class MCMC(Method):
         with np.errstate(all="ignore"):
             kurtosis = ((centred / centred.std(axis=(0, 1))) ** 4).mean(axis=(0, 1))
         if (long := kurtosis > _LONG_TAIL).any():
-            spread = array_stats.ess(np.moveaxis(points[..., long], -1, 0), method="sd").min()
+            spread = array_stats().ess(np.moveaxis(points[..., long], -1, 0), method="sd").min()
             factors += [self.ess / spread, 5 * self.ess / points.shape[1]]
         worst = float(np.max(np.nan_to_num(factors, nan=10.0)))
         return 1.0 if worst <= 1 else min(10.0, max(1.5, 1.3 * worst))
@@ -159,8 +158,6 @@ class MCMC(Method):
 
 
 def _diagnose(objective: Objective, natural: np.ndarray) -> pd.DataFrame:
-    from arviz_stats.base import array_stats
-
     watched, effects = redundancy.watched(objective, natural), objective.dm.effects
     if effects and not objective.coordinates.redundant.any():
         for k in range(0, effects.size, -(-effects.size // _WATCHED_EFFECTS)):
@@ -170,8 +167,8 @@ def _diagnose(objective: Objective, natural: np.ndarray) -> pd.DataFrame:
     draws = np.array(list(watched.values()))
     with np.errstate(all="ignore"):
         columns = {
-            "r_hat": array_stats.rhat(draws),
-            "ess_bulk": array_stats.ess(draws, method="bulk"),
-            "ess_tail": array_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
+            "r_hat": array_stats().rhat(draws),
+            "ess_bulk": array_stats().ess(draws, method="bulk"),
+            "ess_tail": array_stats().ess(draws, method="tail", prob=(0.05, 0.95)),
         }
     return pd.DataFrame(columns, index=list(watched))

@@ -48,7 +48,9 @@ def _table(results: list[Result], objective: Objective) -> pd.DataFrame:
             number, level = number + 1, value
         table.loc[start, "optimum"] = number
     estimates = pd.DataFrame(np.array(natural), columns=objective.fixed.element_names)
-    table = table.join(estimates, rsuffix="_").rename_axis("start")
+    table = table.join(estimates.rename(columns=lambda k: k + "_" * (k in table))).rename_axis(
+        "start"
+    )
     # Within an optimum the order is the starts' own, as the values differ only by rounding.
     levels = table.groupby("optimum")["objective"].transform("min")
     return table.loc[

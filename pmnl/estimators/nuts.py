@@ -15,6 +15,7 @@ from pmnl.backend.kernel import thread_count
 from pmnl.backend.native import NativeGradient
 from pmnl.errors import InputError
 
+_POLL = 15  # milliseconds
 _COPY = """\
 def kernel(size, expanded, point, out, context):
     for i in range(size):
@@ -43,9 +44,13 @@ def sample(
     chains: int,
     tune: int,
     draws: int,
+    may_diverge: bool,
     **settings: Any,
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Give the draws, shape (chains, draws, size), and the statistics by ArviZ's names."""
+) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+    """Give the draws, shape (chains, draws, size), and the statistics by ArviZ's names.
+
+    Unless it `may_diverge`, a run is given up at its first divergence, and gives None.
+    """
     import nutpie
     from nutpie.compile_pymc import CompiledPyMCModel
 
@@ -65,10 +70,12 @@ def sample(
         _shapes={"z": (size,)},
         _coords={},
     )
-    done = [0]
+    done, diverged = 0, False
 
     def count(progress: list[Any]) -> None:
-        done[0] = sum(chain.finished_draws for chain in progress)
+        nonlocal done, diverged
+        done = sum(chain.finished_draws for chain in progress)
+        diverged = any(chain.divergences for chain in progress)
 
     sampler = nutpie.sample(
         model,
@@ -78,6 +85,7 @@ def sample(
         cores=min(chains, thread_count()),
         progress_bar=False,
         progress_callback=count,
+        progress_rate=_POLL,
         blocking=False,
         return_raw_trace=True,
         **settings,
@@ -86,16 +94,21 @@ def sample(
     try:
         while trace is None:
             try:
-                trace = sampler.wait(timeout=0.2)
+                trace = sampler.wait(timeout=_POLL / 1000)
             except TimeoutError:
-                report(done[0], chains * (tune + draws))
+                report(done, chains * (tune + draws))
+                if diverged and not may_diverge:
+                    sampler.cancel()
+                    return None
     except BaseException as error:
         if type(error).__name__ == "PanicException":
             del sampler.__dict__["_sampler"]  # or its destructor would panic too
             if "adaptation" in settings:  # the low-rank one fails on some hard posteriors
                 plain = {key: settings[key] for key in ("target_accept", "seed")}
                 counts = {"chains": chains, "tune": tune, "draws": draws}
-                return sample(gradient, size, initial, report, **counts, **plain)
+                return sample(
+                    gradient, size, initial, report, may_diverge=may_diverge, **counts, **plain
+                )
             raise InputError(
                 "The sampler reached a region where the posterior has no slope. Tighten the priors."
             ) from error
@@ -110,4 +123,6 @@ def sample(
 
     points, statistics = trace.get_arrow_trace()
     found = {name: gather(statistics, source) for name, source in _STATISTICS.items()}
+    if found["diverging"].any() and not may_diverge:
+        return None
     return gather(points, "z").reshape(chains, draws, size), found

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pmnl.estimators.base import array_stats
+
 
 def trusted_up_to(draws: int) -> float:
     """The largest Pareto k at which so many draws give reliable estimates."""
@@ -10,14 +12,12 @@ def trusted_up_to(draws: int) -> float:
 
 def smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     """Log weights that sum to 1, and the shape k of their tail; NaN if a ratio is undefined."""
-    from arviz_stats.base import array_stats
-
     top = log_ratios.max()
     if not np.isfinite(top):
         return np.full(len(log_ratios), np.nan), np.nan
     try:
         with np.errstate(all="ignore"):
-            weights, k = array_stats.psislw(top - log_ratios)  # it takes log-likelihoods
+            weights, k = array_stats().psislw(top - log_ratios)  # it takes log-likelihoods
     except ValueError:  # the largest weights are equal, so there is no tail
         return log_ratios - top - np.log(np.exp(log_ratios - top).sum()), -np.inf
     return weights, float(k)

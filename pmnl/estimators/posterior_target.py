@@ -17,7 +17,7 @@ _MODE_STEPS = 500
 _MOST_NUMBERS = 500_000_000  # chains × draws × elements
 
 
-def _require_priors(objective: Objective) -> None:
+def require_priors(objective: Objective) -> None:
     free = objective.coordinates.free_parameters
     if not free:
         raise InputError("There is nothing to sample: every parameter is constant.")
@@ -60,7 +60,7 @@ class PosteriorMode:
 
     def __init__(self, dm: DataModel, start: Values, constants: Values, rule: Rule):
         self.objective = Objective(dm, priors=True, constants=constants, sampling=True)
-        _require_priors(self.objective)
+        require_priors(self.objective)
         self.centre = self.objective.starting_point(start)
         self.marginal = Marginal(dm, rule, True, constants, sampling=True) if dm.effects else None
         mode = self._search()

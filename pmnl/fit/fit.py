@@ -241,7 +241,7 @@ class Fit(Summarised):
 
         A file already there is replaced, but only by a whole one.
         """
-        storage.save(path, self.dm, self.method, self.estimate, self._idata)
+        storage.save(path, self.dm, self.method, self.estimate, self.uncertainty)
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:

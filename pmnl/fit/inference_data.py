@@ -12,14 +12,12 @@ from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.expressions import DATA, inputs_of
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
-from pmnl.estimators.base import Draws, Estimate
+from pmnl.estimators.base import Draws, Estimate, array_stats
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import dimensions, storable
 from pmnl.models.chain import ChainOutcome
 
-# Variables with a number for each draw and row are left out past this size, unless asked for.
-_MOST_BY_DEFAULT = 25_000_000
 _DRAW = ("chain", "draw")
 
 
@@ -81,18 +79,24 @@ def _effects(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
     return variables
 
 
-def _row_quantities(dm: DataModel, natural: np.ndarray) -> dict[str, Any]:
+def _row_quantities(dm: DataModel, natural: np.ndarray, most: float) -> dict[str, Any]:
     quantities = {k: dm.model.quantity(k) for k in dm.model.quantities if k not in dm.model.derived}
+    read = {
+        name: [dm.features[k].column for k in inputs_of(list(array.flat), DATA)]
+        for name, array in quantities.items()
+    }
+    # A quantity may be meant for new rows, and read a column that these lack.
+    quantities = {k: a for k, a in quantities.items() if all(c in dm.table for c in read[k])}
     rows = np.arange(dm.table.rows)
-    for k in inputs_of([e for array in quantities.values() for e in array.flat], DATA):
-        rows = rows[~dm.table.is_empty(dm.features[k].column)[rows]]
+    for column in {column for name in quantities for column in read[name]}:
+        rows = rows[~dm.table.is_empty(column)[rows]]
     return {
         name: (
             {"row": _labels(dm, rows), **dimensions(name, map(range, array.shape))},
             _by_row(dm, array.flat, natural, rows),
         )
         for name, array in quantities.items()
-        if natural[..., 0].size * len(rows) * array.size <= _MOST_BY_DEFAULT
+        if len(rows) * array.size <= most
     }
 
 
@@ -117,7 +121,10 @@ def observed(dm: DataModel) -> Dataset:
     )
 
 
-def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTree:
+def build(
+    dm: DataModel, estimate: Estimate, uncertainty: Uncertainty, most: int = 25_000_000
+) -> DataTree:
+    """A variable with a number for each draw and row is left out past the size `most`."""
     objective, groups = estimate.objective, {}
     if isinstance(estimate, Draws):
         natural, shown = estimate.long, estimate.natural
@@ -125,7 +132,9 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
         natural = with_effects(dm, uncertainty).choose(None)[None, None]
         shown = uncertainty.elements()[0][None, None]
     posterior = parameters(dm, shown, objective.coordinates.free_parameters)
-    groups["posterior"] = dataset(posterior | _effects(dm, natural) | _row_quantities(dm, natural))
+    each = most / np.prod(natural.shape[:2])
+    posterior |= _effects(dm, natural) | _row_quantities(dm, natural, each)
+    groups["posterior"] = dataset(posterior)
     wanted = None
     if isinstance(estimate, Draws):
         groups["sample_stats"] = dataset({k: ({}, v) for k, v in estimate.statistics.items()})
@@ -133,7 +142,7 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
     pointwise = {}
     for name, found in dm.observations.items():
         axes, outcome = {f"{name}_row": _labels(dm, found.rows)}, dm.model.outcomes[name]
-        if wanted or (wanted is None and natural[..., 0].size * dm.nobs <= _MOST_BY_DEFAULT):
+        if wanted or (wanted is None and dm.nobs <= each):
             terms = [term for term in dm.terms if term.outcome is outcome]
             units = np.concatenate([found.rows[:0], *(term.units for term in terms)])
             values = np.concatenate([natural[..., :0], *(t.pointwise(natural) for t in terms)], -1)
@@ -150,8 +159,6 @@ def build(dm: DataModel, estimate: Estimate, uncertainty: Uncertainty) -> DataTr
 
 
 def power_scaling(dm: DataModel, draws: Draws) -> pd.DataFrame:
-    from arviz_stats.base import array_stats
-
     objective, natural = draws.objective, draws.natural
     targets = select(dm.model, None)
     values = np.moveaxis(Scalars(targets, natural.shape[-1])(natural), -1, 0)
@@ -166,8 +173,8 @@ def power_scaling(dm: DataModel, draws: Draws) -> pd.DataFrame:
     for name, total in totals.items():
         columns[name] = np.zeros(moving.sum())
         if np.ptp(total) > 1e-9:
-            weights = [array_stats.power_scale_lw(total, alpha=p, axis=(0, 1)) for p in powers]
+            weights = [array_stats().power_scale_lw(total, alpha=p, axis=(0, 1)) for p in powers]
             weights = [np.exp(w - w.max()).reshape(total.shape) for w in weights]
             weights = [np.broadcast_to(w / w.sum(), values[moving].shape) for w in weights]
-            columns[name] = array_stats.power_scale_sense(values[moving], *weights, *powers)
+            columns[name] = array_stats().power_scale_sense(values[moving], *weights, *powers)
     return pd.DataFrame(columns, np.array([target.name for target in targets])[moving])

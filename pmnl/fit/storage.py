@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 from xarray import Dataset, DataTree
 
+from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import DataError, InputError, listing
 from pmnl.estimators.base import Estimate, Method
 from pmnl.files import replacing
-from pmnl.fit import stored_estimate, stored_frames, stored_model, stored_values
+from pmnl.fit import inference_data, stored_estimate, stored_frames, stored_model, stored_values
 from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
 
 FORMAT, GROUP = 1, "pmnl"
-# Past these sizes, variables with a number for each draw and row are left for `idata` to recompute.
-_MOST_NUMBERS = {"posterior": 1_000_000, "log_likelihood": 5_000_000}
+_MOST_NUMBERS = 5_000_000  # for each draw and row; larger variables are left for `idata` to redo
 _COMPRESSED: dict[str, Any] = {"zlib": True, "complevel": 1, "shuffle": True}
 
 
@@ -74,17 +74,9 @@ def _text(value: Any) -> str:
     return str(value).replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 
-def _for_arviz(group: str, data: Dataset, whole: bool) -> Dataset:
-    """The same group with labels that netCDF can hold, and without its bulkiest variables."""
+def _for_arviz(data: Dataset) -> Dataset:
+    """The same group with labels that netCDF can hold."""
     many = data.sizes.get("draw", 1) > 1
-    bulky = [
-        name
-        for name, variable in data.items()
-        if many and variable.size > _MOST_NUMBERS.get(group, np.inf)
-        if ("row" in variable.dims if group == "posterior" else not whole)
-    ]
-    data = data.drop_vars(bulky)
-    data = data.drop_dims(set(data.dims).difference(*(v.dims for v in data.values())))
     labels = {
         name: np.array([_text(label) for label in axis.to_index()], object)
         for name, axis in data.coords.items()
@@ -101,7 +93,9 @@ def _for_arviz(group: str, data: Dataset, whole: bool) -> Dataset:
     return data
 
 
-def save(path: Any, dm: DataModel, method: Method, estimate: Estimate, idata: DataTree) -> None:
+def save(
+    path: Any, dm: DataModel, method: Method, estimate: Estimate, uncertainty: Uncertainty
+) -> None:
     path = as_path(path)
     record = {
         "data": _data(dm),
@@ -120,8 +114,8 @@ def save(path: Any, dm: DataModel, method: Method, estimate: Estimate, idata: Da
             f"A column's name, a level or a setting of the method is of type {error}, which cannot "
             "be saved. Use text or numbers."
         ) from None
-    whole = bool(getattr(estimate, "log_likelihood", None))
-    groups = {k: _for_arviz(k, node.to_dataset(), whole) for k, node in idata.children.items()}
+    idata = inference_data.build(dm, estimate, uncertainty, _MOST_NUMBERS)
+    groups = {name: _for_arviz(node.to_dataset()) for name, node in idata.children.items()}
     groups = {name: data for name, data in groups.items() if name == "posterior" or len(data)}
     parts = {"record": np.frombuffer(text, np.uint8), "arrays": np.frombuffer(arrays, np.uint8)}
     groups[GROUP] = Dataset(

@@ -99,7 +99,7 @@ def _rows(result: Result, names: list[str]) -> list[tuple]:
 
 def _tally(rows: pd.DataFrame, truth: pd.Series) -> pd.DataFrame:
     good = rows[rows["problem"] == ""]
-    true = good["name"].map(truth)
+    true = truth[good["name"]].to_numpy()
     events = {
         "finite": np.isfinite(good["estimate"]),
         "closes": (good["lower_status"] == "closed") & (good["upper_status"] == "closed"),

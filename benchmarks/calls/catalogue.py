@@ -1,0 +1,138 @@
+"""The calls, in an order that lets each use what an earlier one left in the `Session`."""
+
+import io
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pmnl as nl
+from benchmarks.calls.models import CASES
+
+_MANY = {"random_seed": 0, "n_jobs": 1}
+
+
+class Session:
+    """One model's data, and the results so far by the name of their call."""
+
+    def __init__(self, name: str, individuals: int, folder: Path):
+        self.name, self.case, self.folder = name, CASES[name], folder
+        self.table, self.results = folder / "data.csv", {}
+        self.individuals = individuals
+
+    def prepare(self) -> None:
+        """Simulate the data. This warms caches, so it is for a process that is not timed."""
+        design = nl.DataModel(
+            self.case.declare(), self.case.design(self.individuals), **self.case.layout
+        )
+        design.simulate(self.case.truth, 0).to_csv(self.table, index=False)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.results[name]
+
+    @property
+    def dm(self) -> "nl.DataModel":
+        return self["DataModel"]
+
+    @property
+    def method(self) -> Any:
+        return getattr(nl, self.case.method)()
+
+    @property
+    def fit(self) -> "nl.Fit":
+        """A copy that has cached nothing."""
+        return _fresh(self["fit_model"])
+
+    @property
+    def draws(self) -> "nl.Fit":
+        return _fresh(self["MCMC"])
+
+    @property
+    def cutoffs(self) -> list[float]:
+        return np.quantile(self["read_table"]["t"], [0.7, 1.0]).tolist()
+
+    def study(self, function: Callable, *arguments: Any, **options: Any) -> Any:
+        return function(self.dm, self.cutoffs, *arguments, names=self.case.parameter, **options)
+
+    def command(self) -> None:
+        model = self.folder / "model.py"
+        model.write_text(
+            f"from benchmarks.calls import models\nmodel = models.{self.name}()\n", "utf-8"
+        )
+        arguments = [model, self.table, "--id", "id", "--time", "t", "--method", self.case.method]
+        out = ["--out", self.folder / "out", "--overwrite"]
+        command = [sys.executable, "-m", "pmnl.cli", "fit", *arguments, *out]
+        subprocess.run(command, check=True, capture_output=True)
+
+
+def _fresh(fit: "nl.Fit") -> "nl.Fit":
+    return nl.Fit(fit.dm, fit.method, fit.estimate)
+
+
+def _drawn(figure: Any) -> None:
+    figure.savefig(io.BytesIO(), format="png")
+
+
+CALLS: dict[str, Callable[[Session], Any]] = {
+    "read_table": lambda s: nl.read_table(s.table),
+    "model": lambda s: s.case.declare(),
+    "DataModel": lambda s: nl.DataModel(s["model"], s["read_table"], **s.case.layout),
+    "fit_model": lambda s: nl.fit_model(s.dm, s.method),
+    "summary": lambda s: str(s.fit),
+    "conf_int": lambda s: s.fit.conf_int(),
+    "conf_int, Wald": lambda s: s.fit.conf_int(method="wald"),
+    "conf_int, sandwich": lambda s: s.fit.conf_int(method="sandwich"),
+    "profile": lambda s: s.fit.profile(s.case.parameter),
+    "derive": lambda s: s.fit.derive(lambda p: p[s.case.parameter] ** 2),
+    "predict": lambda s: s.fit.predict(),
+    "predict, observation": lambda s: s.fit.predict(interval="observation"),
+    "simulate": lambda s: s.fit.simulate(0),
+    "residuals": lambda s: s.fit.residuals(),
+    "random_effects": lambda s: s.fit.random_effects,
+    "marginal_likelihood": lambda s: s.fit.marginal_likelihood(),
+    "state_probabilities": lambda s: s.fit.state_probabilities(),
+    "most_likely_states": lambda s: s.fit.most_likely_states(),
+    "idata": lambda s: s.fit.idata,
+    "save": lambda s: s.fit.save(s.folder / "fit.nc"),
+    "load_fit": lambda s: nl.load_fit(s.folder / "fit.nc", s["model"]),
+    "to_pymc": lambda s: s.dm.to_pymc(),
+    "cramer_rao": lambda s: nl.cramer_rao(s.dm, s.case.truth),
+    "vpc": lambda s: nl.vpc(s.fit, random_seed=0),
+    "prior_predictive": lambda s: nl.prior_predictive(s.dm, random_seed=0),
+    "plot_fits": lambda s: _drawn(nl.plot_fits(s.fit)),
+    "plot_observation_distributions": lambda s: _drawn(nl.plot_observation_distributions(s.fit)),
+    "plot_profile": lambda s: _drawn(nl.plot_profile(s["profile"])),
+    "plot_random_effects": lambda s: _drawn(nl.plot_random_effects(s.fit)),
+    "plot_hidden_states": lambda s: _drawn(nl.plot_hidden_states(s.fit)),
+    "plot_residuals": lambda s: _drawn(nl.plot_residuals(s.fit)),
+    "plot_residual_qq": lambda s: _drawn(nl.plot_residual_qq(s.fit)),
+    "plot_residual_autocorrelation": lambda s: _drawn(nl.plot_residual_autocorrelation(s.fit)),
+    "plot_observed_predicted": lambda s: _drawn(nl.plot_observed_predicted(s.fit)),
+    "plot_vpc": lambda s: _drawn(nl.plot_vpc(s["vpc"])),
+    "plot_predictive_check": lambda s: _drawn(nl.plot_predictive_check(s.fit, random_seed=0)),
+    "Multistart, 5 starts": lambda s: nl.fit_model(s.dm, nl.Multistart(s.method, 5, **_MANY)),
+    "plot_waterfall": lambda s: _drawn(nl.plot_waterfall(s["Multistart, 5 starts"])),
+    "bootstrap, 5 replicates": lambda s: str(nl.bootstrap(s.fit, 5, **_MANY)),
+    "cross_validate, 3 folds": lambda s: nl.cross_validate(s.fit, folds=3, **_MANY),
+    "cutoff_study, 2 cutoffs": lambda s: s.study(nl.cutoff_study, posterior=False),
+    "plot_cutoff_intervals": lambda s: _drawn(
+        nl.plot_cutoff_intervals(s["cutoff_study, 2 cutoffs"])
+    ),
+    "plot_cutoff_spread": lambda s: _drawn(nl.plot_cutoff_spread(s["cutoff_study, 2 cutoffs"])),
+    "replicate_study, 2 × 2": lambda s: s.study(nl.replicate_study, s.case.truth, 2, **_MANY),
+    "GHQuadrature": lambda s: s.dm.effects and nl.fit_model(s.dm, nl.GHQuadrature()),
+    "VI": lambda s: nl.fit_model(s.dm, nl.VI(random_seed=0)),
+    "MCMC": lambda s: nl.fit_model(s.dm, nl.MCMC(random_seed=0)),
+    "summary of draws": lambda s: str(s.draws),
+    "predict from draws": lambda s: s.draws.predict(),
+    "residuals from draws": lambda s: s.draws.residuals(),
+    "posterior_predictive": lambda s: s.draws.posterior_predictive(random_seed=0),
+    "prior_sensitivity": lambda s: s.draws.prior_sensitivity(),
+    "loo": lambda s: s.draws.loo(),
+    "compare": lambda s: str(nl.compare([s.fit, s.draws])),
+    "save draws": lambda s: s.draws.save(s.folder / "draws.nc"),
+    "pmnl fit": Session.command,
+}
