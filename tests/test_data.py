@@ -191,3 +191,13 @@ def test_the_users_frame_is_neither_changed_nor_watched():
     slope = np.polyfit(frame.x, frame.y, 1)[0]
     frame.loc[:, "y"] = 0.0
     assert nl.fit_model(dm, nl.MLE()).params["b"] == approx(slope)
+
+
+def test_a_nonmem_table_s_censoring_columns_are_not_ignored():
+    model = nl.Model(lambda mu: {"DV": pm.Normal.dist(mu, 1)}, mu=nl.RealNumber(0.0))
+    frame = pd.DataFrame({"DV": [1.0, 2.0], "MDV": 0, "CENS": [1, 0]})
+    with pytest.raises(nl.DataError, match="pass `cens_col='CENS'`"):
+        nl.DataModel(model, frame)
+    with pytest.raises(nl.DataError, match="Censoring to an interval"):
+        nl.DataModel(model, frame.assign(LIMIT=[0.0, np.nan]), cens_col="CENS")
+    assert nl.DataModel(model, frame.assign(CENS=0)).nobs == 2

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
@@ -84,6 +84,8 @@ class Kernel:
     Threads divide the blocks among themselves, so sums do not depend on how many there are.
     """
 
+    given: tuple[Expr, ...] = ()
+
     def __init__(self, outputs: tuple[Expr, ...], slot_count: int):
         self.program = program(outputs)
         self.slot_count = slot_count
@@ -92,17 +94,30 @@ class Kernel:
         self._guarded: Any = None
         self._spent = 0.0
 
+    @cached_property
+    def compilable(self) -> bool:
+        return self.program.compilable and program(self.given).compilable
+
+    def _read(self, column: int) -> str:
+        return f"data[{column} * rows + row]"
+
+    def _before_rows(self, given: list[str]) -> list[str]:
+        """Lines to run for each block, which may use the values of the expressions `given`."""
+        return []
+
     def _source(self, guarded: bool) -> str:
-        listing = Listing(self.program.outputs, compiled=True, guarded=guarded)
+        listing = Listing(self.program.outputs + self.given, compiled=True, guarded=guarded)
         once, each = [], []
         for node, name in listing.inputs:
             if node.depends == DATA:
-                each.append(f"{name} = data[{node.value} * rows + row]")
+                each.append(f"{name} = {self._read(node.value)}")
             else:
                 once.append(f"{name} = slots[item * {self.slot_count} + {node.value}]")
         for node, text in listing.statements:
             (each if node.depends & DATA else once).append(text)
-        results = list(enumerate(listing.results))
+        count = len(self.program.outputs)
+        results = list(enumerate(listing.results[:count]))
+        once += self._before_rows(listing.results[count:])
         once += [f"s{k} = 0.0" for k, _ in results]
         each += [f"s{k} += {name}" for k, name in results]
         body = [
@@ -123,12 +138,12 @@ class Kernel:
 
     def compile(self) -> None:
         """Compile now, if every op has a compiled form."""
-        if self._plain is None and self.program.compilable:
+        if self._plain is None and self.compilable:
             self._plain = compile_kernel(self._source(guarded=False))
 
     def address(self) -> int | None:
         """A C function that guards its products, for callers that cannot come back for one."""
-        if self._guarded is None and self.program.compilable:
+        if self._guarded is None and self.compilable:
             self._guarded = compile_kernel(self._source(guarded=True))
         return self._guarded and ctypes.cast(self._guarded, ctypes.c_void_p).value
 

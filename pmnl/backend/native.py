@@ -14,7 +14,9 @@ from pmnl.backend import operations as ops
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import Expr, ordered
 from pmnl.backend.jit import compile_function
+from pmnl.backend.kernel import Kernel
 from pmnl.backend.operations import Operation
+from pmnl.backend.stepping import for_c
 
 _CALL, _COPY = 0, 1
 _COSTLY = 100_000  # statements times rows: about 50 µs a call
@@ -102,18 +104,19 @@ class NativeGradient:
     def __init__(self, function: Composite):
         self._function = function
         outer = function.outer
-        kernels = [part.form.derivatives(1).kernel for part in function.sums]
-        programs = [outer.values, outer.first, *(kernel.program for kernel in kernels)]
-        compilable = all(program.compilable for program in programs)
+        own = [part.form.derivatives(1).kernel for part in function.sums]
+        kernels = list(map(for_c, own))
+        compilable = outer.values.compilable and outer.first.compilable
+        compilable &= all(kernel.compilable for kernel in kernels)
         rows = (part.blocks.columns.shape[1] for part in function.sums)
         work = sum(kernel.cost * count for kernel, count in zip(kernels, rows, strict=True))
-        self.is_costly = not compilable or work > _COSTLY
+        self.is_costly = not compilable or kernels != own or work > _COSTLY
         if compilable:
-            self._write_tape([kernel.address() for kernel in kernels])
+            self._write_tape(kernels)
         else:
             self._call_back()
 
-    def _write_tape(self, addresses: list[Any]) -> None:
+    def _write_tape(self, kernels: list[Kernel]) -> None:
         function, outer = self._function, self._function.outer
         used = {
             node.op for node in ordered(outer.values.outputs + outer.first.outputs) if node.args
@@ -124,15 +127,15 @@ class NativeGradient:
         totals = tape.reserve(len(values))  # the value, then the weights
         tape.emit(_COPY, totals[0], values[0])
         self._tasks = [
-            part.form.derivatives(1).kernel.task(part.blocks, 0, part.blocks.count)
-            for part in function.sums
+            kernel.task(part.blocks, 0, part.blocks.count)
+            for kernel, part in zip(kernels, function.sums, strict=True)
         ]
         for k, (part, span) in enumerate(zip(function.sums, function.spans, strict=True)):
             slots = tape.reserve(part.sources.size + 1)
             tape.emit(_COPY, slots[:-1], values[1:][span][part.sources.ravel()])
             targets = np.append(totals[0], totals[1:][span])[part.targets(1)]
             sums = tape.reserve(len(targets))
-            tape.emit(_CALL, sums[0], addresses[k], self._tasks[k].ctypes.data, slots[0])
+            tape.emit(_CALL, sums[0], kernels[k].address(), self._tasks[k].ctypes.data, slots[0])
             tape.emit(tape.codes[ops.ADD], targets, targets, sums)
         tape.register.update(zip(outer.weights, totals[1:].tolist(), strict=True))
         results = np.append(totals[0], tape.compute(outer.first.outputs)).astype(np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import compile_kernel, in_threads
+from pmnl.backend.stepping import SPAN
 from pmnl.dynamics import records
 from pmnl.dynamics.equations import FRACTION, Equations, is_linear
 from pmnl.dynamics.system import System, indices
@@ -63,6 +64,12 @@ class Solver:
             self._plans[exact] = np.array(plan, np.int64)
         return self._plans[exact]
 
+    def native(self, stop: int) -> tuple[int, np.ndarray, int]:
+        """The loop's address, its plan for the schedule of `stop`, and its results at each."""
+        sloped = ctypes.c_double.from_address(stop + 8 * records.SLOPED).value
+        plan = self._plan(self._linear and not sloped)
+        return _address(_compiled("events_loop")), plan, self.system.count * self.depth
+
     def __call__(self, stops: Any, *inputs: Any) -> np.ndarray:
         stops, *columns = np.broadcast_arrays(stops, *inputs)
         shape, size = stops.shape, self.system.count * self.depth
@@ -75,13 +82,12 @@ class Solver:
         given = np.empty((len(stops), len(order), 1 + len(inputs)))
         for k, column in enumerate([stops, *columns]):
             given[..., k] = column.reshape(stops.shape)[:, order]
-        sloped = ctypes.c_double.from_address(int(given[0, 0, 0]) + 8 * records.SLOPED).value
-        plan, loop = self._plan(self._linear and not sloped), _compiled("events_loop")
+        plan, loop = self.native(int(given[0, 0, 0]))[1], _compiled("events_loop")
         solved, count = np.empty((*given.shape[:2], size)), given[..., 0].size
 
         def run(span: tuple[int, int]) -> None:
             task = plan.copy()
-            task[6:8] = span
+            task[SPAN : SPAN + 2] = span
             loop(task.ctypes.data, given.ctypes.data, solved.ctypes.data)
 
         in_threads(run, count, count * self.depth > _THREADED_STOPS)

@@ -77,14 +77,21 @@ class System:
         position = indices(self.inputs, len(index))[index]
         return apply(self.operation, *node.args, result=position * self.count + state)
 
-    def _function(self, *arguments: Any, last: int) -> Any:
-        """Solve to the order that result number `last` needs."""
+    def _solver(self, last: int) -> Any:
+        """One to the order that result number `last` needs."""
         from pmnl.dynamics.solver import Solver
 
         order = len(self._key(last)[0])
         if order not in self._solvers:
             self._solvers[order] = Solver(self, order)
-        return self._solvers[order](*arguments)
+        return self._solvers[order]
+
+    def _function(self, *arguments: Any, last: int) -> Any:
+        return self._solver(last)(*arguments)
+
+    def native(self, last: int, stops: Any) -> tuple[int, Any, int]:
+        """The solver as `backend.stepping` calls it."""
+        return self._solver(last).native(int(stops[0]))
 
 
 _system = lru_cache(maxsize=64)(System)

@@ -109,6 +109,8 @@ class DataModel(Summarised):
                     hint = " If these data just lack it, declare the covariate with `levels=[...]`."
                     raise DataError(unknown("value", feature.equals, labels, where) + hint)
                 self._features[k] = replace(feature, levels=labels)
+        if not any(outcome.family.startswith("Censored") for outcome in model.outcomes.values()):
+            layout.refuse_unread_censoring(table, [c for names in self._names() for c in names])
         self._read(table)
 
     def _names(self) -> tuple[list[Hashable], list[Hashable]]:

@@ -7,7 +7,7 @@ import numpy as np
 from pmnl.likelihood.integrals import gaussian_volume
 from pmnl.likelihood.marginal import Evaluation, Marginal
 
-_ROW_EVALUATIONS = 30_000_000
+_ROW_EVALUATIONS = 3_000_000
 _NUMBERS_AT_ONCE = 2**20
 _SMALL_UNIT = 10  # effects; in more dimensions, draws from the prior would all be wasted
 _WIDE = 1.3  # the SD of those draws

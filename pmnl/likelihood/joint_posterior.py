@@ -16,20 +16,22 @@ from pmnl.backend.expressions import (
     variable,
     variables,
 )
-from pmnl.backend.program import program
+from pmnl.backend.program import Program, program
 from pmnl.backend.sums import BoundSum
 from pmnl.likelihood.marginal import Evaluation, Marginal
 from pmnl.likelihood.objective import in_coordinates
 
 # A level is sampled centred if the data leave it less than this share of its prior variance.
 _INFORMED = 0.4
+_TIED = 2.0  # what the effects would add to a parameter's precision, as a multiple of it
+_SAMPLES = 40
 _PLAUSIBLE = 3.0  # posterior SDs
 
 
-def _largest_variances(marginal: Marginal, mode: Evaluation) -> np.ndarray:
+def _largest_variances(marginal: Marginal, mode: Evaluation, covariance: np.ndarray) -> np.ndarray:
     """The conditional variance of each entry of U, at its largest over plausible parameters. A
     level that is informed only at the mode would lie in a funnel when centred."""
-    diagonal, covariance = marginal.joint.pattern.diagonal, np.linalg.inv(marginal(mode.point)[2])
+    diagonal = marginal.joint.pattern.diagonal
     steps = _PLAUSIBLE * covariance / np.sqrt(np.abs(covariance.diagonal()))[:, None]
     largest = np.empty(len(diagonal))
     entries = mode.modes.factor.inverse()[diagonal]
@@ -40,12 +42,35 @@ def _largest_variances(marginal: Marginal, mode: Evaluation) -> np.ndarray:
     return largest
 
 
+def _shear(
+    marginal: Marginal, mode: Evaluation, covariance: np.ndarray, sampled: Program
+) -> np.ndarray:
+    """How each of the effects' `sampled` coordinates follows each of the parameters' coordinates.
+
+    A rate is 0 unless the effects, held still, would pin that parameter down.
+    """
+    errors, effects = np.sqrt(np.abs(covariance.diagonal())), mode.modes.effects
+    steps = 1e-3 * np.hstack([np.diag(errors), (mode.drift * errors).T])
+    centre = np.append(mode.point, effects)
+    moves = (sampled.at(centre + steps) - sampled.at(centre - steps)).T / 2e-3
+    noise = np.random.default_rng(0).standard_normal((len(effects), _SAMPLES))
+    around = np.pad(mode.modes.factor.colour(noise).T, ((0, 0), (len(errors), 0)))
+    ties = (moves / sampled.at(centre + around).std(axis=0)[:, None]) ** 2
+    kept = (ties.sum(axis=0) > _TIED) & (ties > 0.1 / len(effects))
+    # To eight bits, as the mode's last ones depend on whether its kernel is compiled yet.
+    fractions, exponents = np.frexp(np.where(kept, moves / errors, 0.0))
+    return np.ldexp(np.round(256 * fractions) / 256, exponents)
+
+
 class JointPosterior:
     """A log-density of the marginal's coordinates, then of one more for each entry of U.
 
     That is u itself, which is non-centred, unless the data pin the level's effect down. Then u and
     the variance lie on a narrow curved ridge, and the effect is the better coordinate. `near` is an
     evaluation close to the posterior's mode, which decides this.
+
+    In ``clearance * exp(eta)``, a change in the clearance must be offset in every level at once. So
+    each effect is measured from where the parameters lead it, which has no Jacobian.
     """
 
     def __init__(self, marginal: Marginal, near: Evaluation, adapt: bool):
@@ -57,7 +82,10 @@ class JointPosterior:
         # Each list goes one way between U and the sampled coordinates.
         standard, sampled = own.copy(), own.copy()
         jacobian: list[Expr] = []
-        variance = _largest_variances(marginal, near) if adapt else np.ones(effects.size)
+        variance = np.ones(effects.size)
+        if adapt:
+            covariance = np.linalg.inv(marginal(near.point)[2])
+            variance = _largest_variances(marginal, near, covariance)
         for group in effects.groups:
             for effect in (effect for effect in group.effects if effect.affine is not None):
                 index = group.index[[group.positions.index(k) for k in effect.positions]]
@@ -72,6 +100,12 @@ class JointPosterior:
                         standard[entry] = (own[entry] - centre[k] - earlier) / root[k, k]
                     sampled[at] = centre + root @ own[at]
                     jacobian += [-apply(ops.LOG, entry) for entry in root.diagonal()]
+        if adapt:
+            rates = _shear(marginal, near, covariance, program(tuple(sampled)))
+            theirs = np.array(variables(PARAMETER, first))
+            shifts = np.array([total(theirs[row != 0] * row[row != 0]) for row in rates])
+            moved = dict(zip(own, own + shifts, strict=True))
+            standard, sampled = np.array(substitute(list(standard), moved)), sampled - shifts
         self._standard, self._sampled = program(tuple(standard)), program(tuple(sampled))
         self._jacobian = program((total(jacobian),))
         sums = []
