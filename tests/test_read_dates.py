@@ -34,6 +34,16 @@ def test_spellings_with_one_reading(read, form):
     assert frame.attrs["time"] == {"column": "Date", "unit": "day", "origin": "2020-03-01"}
 
 
+@pytest.mark.parametrize(("am", "pm"), [(" AM", " PM"), (" am", " pm"), ("am", "pm")])
+def test_a_clock_of_twelve_hours(read, am, pm):
+    for times, hours in [(["12:30", "1:30"], [12.5, 13.5]), (["1:00", "12:00"], [13, 12])]:
+        dates = [f"1/13/2020 {time}{pm}" for time in times]
+        assert list(read(dates, unit="hour", origin="2020-01-13").Date) == hours
+    assert list(read([f"1/13/2020 12:00{am}", f"1/13/2020 1:00{pm}"], unit="hour").Date) == [0, 13]
+    with pytest.raises(nl.DataError, match="no date"):
+        read(["1/13/2020 12:30 p.m.", "1/13/2020 1:30 p.m."])
+
+
 def test_units_and_origins(read):
     assert list(read(DAYS, unit="hours").Date) == [48, 0, 64 * 24, 367 * 24]
     assert read(DAYS, origin="first").attrs["time"]["origin"] == "2020-02-28"

@@ -182,6 +182,57 @@ def test_bad_files_and_options_are_named(read, text, options, message):
         read(text, **options)
 
 
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("id,arm,2020\nA,x,BLQ\nB,y,2\nC,y,3\n", "ABC"),
+        ("id,,y\nA,x,BLQ\nB,y,2\nC,y,3\n", "ABC"),
+        ("id,state,\nA,well,checked\nB,ill,\nC,ill,\n", "ABC"),
+        ("id,arm,y\nA,x,1\n\nB,y,BLQ\nC,y,3\n", "ABC"),
+        ("id,state\nA,well\n\nB,ill\nC,NA\n", "ABC"),
+        ("id,y\nA,1\nB,2\n\nname,z\nC,5\nD,6\n", ["A", "B", "name", "C", "D"]),
+    ],
+)
+def test_rows_are_never_lost_above_a_false_header(read, text, ids):
+    with pytest.raises(nl.DataError, match=r"Line 1 .*`header=`"):
+        read(text)
+    assert list(read(text, header=1, skip=[]).id) == list(ids)
+
+
+def test_a_row_of_data_is_no_header(read):
+    with pytest.raises(nl.DataError, match=r"Line 1 .*looks like data"):
+        read("A,0,2.5\nA,1,3.5\nB,0,4\n")
+
+
+def test_the_last_row_of_data_is_no_note(read):
+    assert list(read("t,y\n10:00,1\n11:00,2\n12:00,\n").t) == ["10:00", "11:00", "12:00"]
+    assert list(read("id,y\n1,1\n2,2\n\n3a,<5\n").y) == ["1", "2", "<5"]
+    for last in ("site 1 c,5", "site 1 c,5,6,7"):
+        with pytest.raises(nl.DataError, match=r"Line 4 .*has \d cell"):
+            read(f"id,t,y\nsite 1 a,1,2\nsite 1 b,2,3\n{last}\n")
+    assert len(read("t,y\n10:00,1\n11:00,2\n\nSource: the lab,\n")) == 2
+
+
+def test_one_refusal_names_every_row_to_skip(read):
+    text = HEAD + "-,h,mg\n" + BODY + "Mean,400.6,0.25\nSD,692.5,3.9\n"
+    with pytest.raises(nl.DataError, match=r"skip=\[2, 6, 7\]"):
+        read(text)
+    assert_frame_equal(read(text, skip=[2, 6, 7]), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("cells", "code"), [("-9,90 3,5", "-9,9"), ("1E20 3.5", 1e20), ("-99 03", -99.0)]
+)
+def test_a_missing_code_counts_in_any_spelling(read, cells, code):
+    frame = read("t;y\n1;{}\n2;{}\n".format(*cells.split()), missing=code)
+    assert frame.y.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["Subject", "USUBJID", "tree_id"])
+def test_individuals_with_a_point_stay_apart(read, name):
+    assert list(read(f"{name},y\n1.1,1\n1.10,2\n")[name]) == ["1.1", "1.10"]
+
+
 def test_a_file_that_is_absent_damaged_or_too_large(tmp_path):
     with pytest.raises(nl.DataError, match="no file"):
         nl.read_table(tmp_path / "a.csv")

@@ -17,6 +17,7 @@ ABSENT = ["NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null",
 _GAPS = " '’\u00a0\u202f"
 _WIDE = dict(zip("０１２３４５６７８９．－", "0123456789.-", strict=True))
 _TRUE, _FALSE = ["TRUE", "True", "true"], ["FALSE", "False", "false"]
+_INDIVIDUAL = re.compile(r"(.*[\W_])?id|(u?subj(ect)?|patient|individual)(id)?", re.IGNORECASE)
 
 # Raises for a column's name, a position among its cells, and what to say after the value.
 Refuse = Callable[[str, Any, str], NoReturn]
@@ -169,7 +170,7 @@ class Column:
             )
         if _matches(self.cells.filter(pc.is_inf(values)), r"\d").true_count:  # such as 12E345
             return True
-        if self.name.casefold() != "id":
+        if not _INDIVIDUAL.fullmatch(self.name):
             return False
         parts = pc.not_equal(values, pc.floor(values))  # 1.1 and 1.10 are two individuals
         return len(self.cells.filter(parts).unique()) > len(values.filter(parts).unique())
@@ -185,10 +186,12 @@ class Column:
         values = self._values
         if values is None or (mark != self._point and not self._whole):
             values = _any_spelling(self.cells, mark)
-        if self._are_labels(values):
-            return self.cells.to_pandas()
-        for code in (code for code in self._missing if re.fullmatch(r"-?\d+(\.\d+)?", code)):
-            values = pc.if_else(pc.equal(values, float(code)), None, values)  # -99 is -99.0 too
+        labels = self._are_labels(values)
+        for code in (code.replace(mark, ".") for code in self._missing):
+            if re.fullmatch(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", code):  # -99 is -99.0 too
+                values = pc.if_else(pc.equal(values, float(code)), None, values)
+        if labels:
+            return pc.if_else(values.is_null(), None, self.cells).to_pandas()
         if self._whole and not values.null_count:
             exact = np.abs(values.to_numpy()).max() < 2**53
             values = (values if exact else pc.ascii_ltrim(self.cells, "+")).cast(pa.int64())

@@ -16,6 +16,7 @@ from pmnl.errors import InputError, listing
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 SECONDS["year"] = 31_557_600  # 365.25 days
 _YEAR_FIRST = r"\d{4}[./-]\d\d?[./-]\d"
+_HALF_DAY = re.compile(r"(.*\d)( ?)[ap]\.?m\.?", re.IGNORECASE)
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
@@ -66,8 +67,11 @@ class Clock:
             return [self.date_format]
         if re.match(_YEAR_FIRST, example):
             return ["ISO8601"]
+        # pandas can take "pm" for plain text, and the hour for one of 24.
+        clock = _HALF_DAY.fullmatch(example)
         with warnings.catch_warnings(action="ignore"):
-            form = guess_datetime_format(example) or ""
+            form = guess_datetime_format(clock[1] if clock else example) or ""
+        form = f"{form.replace('%H', '%I')}{clock[2]}%p" if clock else form
         if "%Y" not in form or "%d" not in form:
             return []
         if "%m" not in form:  # May is both a whole name and a short one

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pmnl.data import workbook
+from pmnl.data.body import locate
 from pmnl.data.cells import Column, read_columns
 from pmnl.data.dates import Clock
 from pmnl.data.delimited import read_text
 from pmnl.data.frames import Names
 from pmnl.data.grid import Grid
-from pmnl.data.header import locate
 from pmnl.errors import DataError, InputError, check_count, unknown
 
 
