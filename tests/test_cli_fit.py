@@ -110,6 +110,25 @@ def test_overwriting(tmp_path, capsys, no_figures):
     assert names(tmp_path) == {"mle.nc", "report.html", *tables}
 
 
+def test_earlier_results_stay_if_nothing_new_can_be_written(tmp_path, monkeypatch):
+    for name in ("mle.nc", "mcmc.nc"):
+        (tmp_path / name).write_text("old")
+    monkeypatch.setattr(os, "fsync", fail(OSError(28, "No space left on device")))
+    assert status("fit", *ORANGE, "--out", tmp_path, "--overwrite") == 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 2
+
+
+def test_the_advice_on_rows_to_skip_can_be_typed(tmp_path, capsys, no_figures):
+    (data := tmp_path / "data.csv").write_text("id,age,circumference\nAL,1,2\nMean,2,3\nSD,3,7\n")
+    call = ["fit", model_file(tmp_path, LINE), data, "--out", tmp_path]
+    assert status(*call) == 2
+    said = capsys.readouterr().err
+    assert "--skip 3,4 to" in said and "--skip none to" in said
+    assert status(*call, "--skip", "none") == 0
+    assert len(pd.read_csv(tmp_path / "mle-residuals.csv")) == 3
+    assert "--skip none" in report(tmp_path).text
+
+
 def test_an_input_is_never_overwritten(tmp_path, capsys):
     (tmp_path / "comparison.csv").write_bytes(TREES.read_bytes())
     (tmp_path / "link.csv").symlink_to("comparison.csv")

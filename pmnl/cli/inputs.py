@@ -16,6 +16,12 @@ from pmnl.cli.values import between, pair, several
 from pmnl.errors import InputError, ModelError, listing, unknown
 
 _LINE = between(1, 10**9, int)
+
+
+def _lines(text: str) -> list[int]:
+    return [] if text == "none" else several(_LINE)(text)
+
+
 _COLUMN = {"metavar": "COLUMN"}
 _DOSING = ("evid", "mdv", "amt", "rate", "cmt", "ii", "addl", "ss")
 # By the name of the Python option: its flag, its help, and how argparse reads it.
@@ -45,8 +51,8 @@ _READING: Options = {
     "header": ("--header", "the line with the column names", {"type": _LINE, "metavar": "LINE"}),
     "skip": (
         "--skip",
-        "lines to leave out",
-        {"type": several(_LINE), "action": "extend", "metavar": "LINE,..."},
+        "lines to leave out, or 'none' to keep rows that look like units or totals",
+        {"type": _lines, "action": "extend", "metavar": "LINE,..."},
     ),
     "comment": ("--comment", "starts a line that is not data (default: #)", {"metavar": "TEXT"}),
     "missing": (
@@ -67,7 +73,7 @@ _DATES: Options = {
     ),
 }
 FLAGS = {name: flag for name, (flag, _, _) in (_LAYOUT | _READING | _DATES).items()}
-_OPTION = re.compile(r"`(\w+)=?`|(?<=[ (])(\w+)=(\"[^\"]*\"|\[\d+\]|True|False)")
+_OPTION = re.compile(r"`(\w+)=?`|(?<=[ (])(\w+)=(\"[^\"]*\"|\[[\d, ]*\]|True|False)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -133,7 +139,8 @@ def _as_flag(match: re.Match) -> str:
     flag, value = (FLAGS | {"time": "--time-unit"}).get(match[1] or match[2]), match[3]
     if flag is None or value is None:
         return flag or match[0]
-    return " ".join(as_words(flag, {"True": True, "False": False}.get(value, value.strip("[]"))))
+    value = value.strip("[]").replace(" ", "") if value.startswith("[") else value
+    return " ".join(as_words(flag, {"True": True, "False": False, "": "none"}.get(value, value)))
 
 
 @contextmanager

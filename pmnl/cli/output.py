@@ -104,18 +104,22 @@ class Output:
         return found
 
     def fill(self, name: str, writer: Callable[[Path], Any]) -> None:
-        """Have `writer` make a file, which it must do atomically. The first clears the way."""
+        """Have `writer` make a file, which it must do atomically.
+
+        An earlier run's results go only once the first new one is whole.
+        """
         assert re.fullmatch(self._own, name), name
         console.stop_if_interrupted()
-        if not self.written:
-            with writing(self.folder):
-                for path in self._earlier():
-                    path.unlink()
-                self.folder.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(path := self.folder / name):
+        with writing(self.folder):
+            earlier = [] if self.written else self._earlier()
+            self.folder.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(path := self.folder / name) and path not in earlier:
             raise InputError(f"{path} appeared during this run, and is left as it is.")
         writer(path)
         self.written.append(name)
+        for old in set(earlier) - {path}:
+            with writing(old):
+                old.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
         def writer(path: Path) -> None:
