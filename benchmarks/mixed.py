@@ -125,7 +125,7 @@ def _megabytes(field: str) -> float:
 
 def _footprint(subjects: int) -> Timed:
     """A refit's time, and the peak memory above that of the imports."""
-    for library in ("numba", "pmnl.fit.fit", "pmnl.estimators.laplace"):
+    for library in ("numba", "pmnl.fit.fitting", "pmnl.estimators.laplace"):
         import_module(library)
     imports = _megabytes("VmRSS")
     model, frame = population_model(), population(subjects)

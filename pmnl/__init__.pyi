@@ -28,7 +28,7 @@ from .estimators.vi import VI as VI
 from .fit.compare import Comparison as Comparison
 from .fit.compare import compare as compare
 from .fit.fit import Fit as Fit
-from .fit.fit import fit_model as fit_model
+from .fit.fitting import fit_model as fit_model
 from .fit.loading import load_fit as load_fit
 from .fit.predictive import prior_predictive as prior_predictive
 from .likelihood.data_model import DataModel as DataModel

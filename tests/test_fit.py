@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -215,3 +217,14 @@ def test_cramer_rao_for_a_line():
     blind = nl.cramer_rao(dm.with_data(FRAME.assign(x=2.0)), at)
     assert blind["a"] == blind["b"] == np.inf
     assert blind.flat_directions == [approx({"a": 1, "b": -0.5})]
+
+
+def test_a_bad_seed_is_bad_input(orange_fits):
+    with pytest.raises(nl.InputError, match="`random_seed` must"):
+        orange_fits["MLE"].simulate(-1)
+
+
+def test_a_first_fit_imports_only_what_it_needs():
+    unneeded = {"scipy.special", "matplotlib", "pmnl.fit.storage", "pmnl.fit.predictive"}
+    code = f"import sys, pmnl; pmnl.fit_model; print(sorted({unneeded} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -91,7 +91,9 @@ def _options(arguments: argparse.Namespace, chosen: dict[str, Any]) -> str:
     words = ["--method", ",".join(chosen)]
     for name, flag in (methods.FLAGS | inputs.FLAGS).items():
         value = getattr(arguments, name)
-        for each in value if isinstance(value, list) else [] if value is None else [value]:
+        if value is None:
+            continue
+        for each in (value or ["none"]) if isinstance(value, list) else [value]:
             words += inputs.as_words(flag, "=".join(each) if isinstance(each, tuple) else each)
     return shlex.join(words)
 
@@ -104,6 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
     chosen, seed = methods.choose(arguments, dm), arguments.seed
 
     from pmnl.cli.page import Page
+    from pmnl.plots.canvas import fit_title
     from pmnl.progress import progress
 
     work = _Run(out, Page(dm, data_file.name, _options(arguments, chosen)))
@@ -114,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
             work.compare(fits)
         steps = [partial(work.figure, "", item) for item in contents.shared_figures(fits)]
         for key, (fit, summary) in results.items():
-            heading = fit.method.name + " (not converged)" * (not fit.converged)
+            heading = fit_title(fit.method.name, fit.converged)
             steps += [partial(work.table, item) for item in contents.tables(key, fit, seed)]
             drawn = contents.figures(key, fit, summary, seed, bool(arguments.profiles))
             steps += [partial(work.figure, heading, item) for item in drawn]

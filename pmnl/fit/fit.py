@@ -1,11 +1,13 @@
-"""The result of fitting a model."""
+"""The result of fitting a model.
+
+What is slow to import, and not needed for a first fit, is imported by the method that uses it.
+"""
 
 from __future__ import annotations
 
 import math
 import os
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,24 +15,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import effects, markov, prediction, residuals
-from pmnl.analysis.leave_out import LOO, leave_out
+from pmnl.analysis import effects, markov, prediction
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
-from pmnl.analysis.values import Named, by_name, off_edges
+from pmnl.analysis.values import by_name
 from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
-from pmnl.errors import (
-    ConvergenceWarning,
-    InputError,
-    check_choice,
-    check_count,
-    check_fraction,
-    listing,
-)
-from pmnl.estimators.base import Estimate, Method, Optimum, Values
-from pmnl.fit import inference_data, predictive, report, storage
+from pmnl.errors import InputError, check_choice, check_count, check_fraction, listing
+from pmnl.estimators.base import Estimate, Method, Optimum
+from pmnl.fit import inference_data, report
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.importance import Sampled, importance_sample
 from pmnl.likelihood.marginal import Marginal
@@ -38,6 +32,8 @@ from pmnl.likelihood.simulation import simulations
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+    from pmnl.analysis.leave_out import LOO
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,7 +213,9 @@ class Fit(Summarised):
 
     def simulate(self, random_seed: Any = None) -> pd.DataFrame:
         """New data, as from `DataModel.simulate`, at the estimates or at one random draw."""
-        generator = np.random.default_rng(random_seed)
+        from pmnl.runner import generator_of
+
+        generator = generator_of(random_seed)
         return next(simulations(self.dm, self.uncertainty.choose(generator), generator))
 
     def residuals(
@@ -230,10 +228,14 @@ class Fit(Summarised):
         and censored values are randomised over their probability. With random effects, `level` is
         "individual" or "population".
         """
+        from pmnl.analysis import residuals
+
         return residuals.table(self.dm, self.uncertainty, outcome, level, random_seed)
 
     def posterior_predictive(self, draws: int = 500, random_seed: Any = None) -> DataTree:
         """`idata` with replicated data in a ``posterior_predictive`` group, for ArviZ's checks."""
+        from pmnl.fit import predictive
+
         return predictive.posterior(self.dm, self.uncertainty, self.idata, draws, random_seed)
 
     def save(self, path: str | os.PathLike) -> None:
@@ -241,6 +243,8 @@ class Fit(Summarised):
 
         A file already there is replaced, but only by a whole one.
         """
+        from pmnl.fit import storage
+
         storage.save(path, self.dm, self.method, self.estimate, self.uncertainty)
 
     @property
@@ -256,17 +260,21 @@ class Fit(Summarised):
     def marginal_likelihood(self, samples: int | None = None, random_seed: Any = 0) -> Sampled:
         """The true log-likelihood at the estimates by importance sampling: `loglik`, and its Monte
         Carlo `se`. By default `samples` is 4,000, or fewer on large data."""
+        from pmnl.runner import generator_of
+
         found = self.estimate
         if not (isinstance(found, Optimum) and isinstance(found.objective, Marginal)):
             raise InputError("Only a fit by Laplace, FOCEI or quadrature has an integral to check.")
         if samples is not None:
             check_count("samples", samples, 16)
-        at, generator = found.objective.evaluation(found.point), np.random.default_rng(random_seed)
+        at, generator = found.objective.evaluation(found.point), generator_of(random_seed)
         return importance_sample(found.objective, at, samples, generator)
 
     def loo(self) -> LOO:
         """Leave-one-out cross-validation of a posterior: by row or, in a Markov or mixed model, by
         individual, with the random effects integrated out."""
+        from pmnl.analysis.leave_out import leave_out
+
         if isinstance(self.estimate, Optimum):
             raise InputError("LOO needs draws. Fit by MCMC(), or use nl.cross_validate.")
         return leave_out(self.estimate)[0]
@@ -326,34 +334,6 @@ class Fit(Summarised):
         return {name: value for name, value in values.items() if not math.isnan(value)}
 
 
-def check_request(dm: DataModel, method: Method, start: Values) -> Values:
-    """Gives `start`, less any of an earlier fit's estimates that no search can start from."""
-    if not isinstance(dm, DataModel):
-        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
-    if not isinstance(method, Method):
-        raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
-    if isinstance(start, Named):
-        return off_edges(dm.model, start)
-    dm.model.fixed_effects.flatten(start, "start")
-    return start
-
-
-def fit_model(
-    dm: DataModel,
-    method: Method,
-    start: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
-) -> Fit:
-    """Fit a model to its data.
-
-    `start` replaces initial values and `constants` holds values fixed. Each maps parameters, or
-    elements such as ``"beta[0]"``, to natural values. With ``start=fit.params``, an estimate that
-    no search can start from, such as a variance of 0, keeps its initial value. A fit that has not
-    converged is returned with a `ConvergenceWarning`.
-    """
-    start = check_request(dm, method, start)
-    fit = Fit(dm, method, method.estimate(dm, start, constants))
-    if not fit.converged:
-        message = f"{method.name} did not converge. {' '.join(fit.estimate.problems)}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return fit
+def check_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")

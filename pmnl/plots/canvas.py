@@ -74,8 +74,13 @@ def label(ax: Axes, title: Any = None, x: Any = None, y: Any = None) -> None:
         ax.set_ylabel(str(y), fontsize=10, **PLAIN)
 
 
-def footnote(figure: Figure, text: str) -> None:
-    figure.supxlabel(text, fontsize=9, color="#555555", **PLAIN)
+def footnote(figure: Figure, *notes: str, converged: bool = True, sep: str = " ") -> None:
+    if notes := (notes if converged else ("The fit has not converged.", *notes)):
+        figure.supxlabel(sep.join(notes), fontsize=9, color="#555555", **PLAIN)
+
+
+def fit_title(name: str, converged: bool) -> str:
+    return name if converged else f"{name} (not converged)"
 
 
 def legend(figure: Figure, entries: Mapping[str, Any]) -> None:

@@ -107,7 +107,7 @@ def plot_fits(
     marks: dict[str, Any] = {}
     for k, (title, fit) in enumerate(fits.items()):
         style = canvas.line_style(k)
-        title = title if fit.converged else f"{title} (not converged)"
+        title = canvas.fit_title(title, fit.converged)
         each = {name: Series(fit.dm, name, first[name].x) for name in outcomes} if k else first
         for ax, (name, individual) in zip(axes, product(outcomes, shown), strict=True):
             series = each[name]
@@ -138,6 +138,5 @@ def plot_fits(
     notes = [f"Bands: {100 * probability:g}% for {_BANDS[interval]}."] if interval else []
     if len(shown) < len(known):
         notes.append(f"The first {len(shown)} of {len(known):,} individuals.")
-    if notes:
-        canvas.footnote(figure, " ".join(notes))
+    canvas.footnote(figure, *notes)
     return figure

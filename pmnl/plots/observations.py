@@ -48,7 +48,7 @@ def _draw(ax: Axes, fits: dict[str, Fit], series: Series, row: int) -> dict[str,
     for k, (title, fit) in enumerate(fits.items()):
         values, heights = density(fit.dm, fit.uncertainty, series.name, row)
         style, width = canvas.line_style(k), 0.8 / len(fits)
-        title = title if fit.converged else f"{title} (not converged)"
+        title = canvas.fit_title(title, fit.converged)
         if series.discrete and len(values) <= _MOST_BARS:
             at = values + (k - (len(fits) - 1) / 2) * width
             entries[title] = ax.bar(at, heights, width, color=style["color"], alpha=0.75)

@@ -46,9 +46,8 @@ def _draw(
         samples, targets, aes={"overlay_ppc": ["sample"]}, backend="matplotlib"
     )
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", r"(?s).*(binary|discrete)", UserWarning
-        )  # names other plots
+        # Its advice for such data names plots that pmnl does not have.
+        warnings.filterwarnings("ignore", r"(?s).*(binary|discrete)", UserWarning)
         plot_ppc_dist(
             DataTree.from_dict(groups),
             group="replicated",
@@ -89,20 +88,14 @@ def plot_predictive_check(
     names = outcome_columns(dm, outcome)
     figure, axes = canvas.panels(len(names), None)
     if isinstance(source, Fit):
-        which, group = (
-            "Posterior",
-            predictive.replicated(dm, source.uncertainty, draws, random_seed),
-        )
+        which, converged = "Posterior", source.converged
+        group = predictive.replicated(dm, source.uncertainty, draws, random_seed)
     else:
-        which, group = (
-            "Prior",
-            predictive.prior_predictive(dm, draws, random_seed)["prior_predictive"].to_dataset(),
-        )
+        which, converged = "Prior", True
+        group = predictive.prior_predictive(dm, draws, random_seed)["prior_predictive"].to_dataset()
     arrays = dict(zip(dm.observations, group.data_vars.values(), strict=True))
     marks: dict[str, Any] = {}
-    notes = (
-        [] if isinstance(source, DataModel) or source.converged else ["The fit has not converged."]
-    )
+    notes = []
     for ax, what in zip(axes, (resolve(dm, name) for name in names), strict=True):
         assert what.outcome is not None
         found = dm.observations[what.outcome.name]
@@ -122,8 +115,7 @@ def plot_predictive_check(
             labels = list(map(str, what.outcome.levels or ()))
             ax.set_xticks(range(len(labels)), labels, **canvas.PLAIN)
         if rows > _MOST_ROWS:
-            notes.append(f"A sample of {_MOST_ROWS:,} rows.")
+            notes = [f"A sample of {_MOST_ROWS:,} rows."]
     canvas.legend(figure, marks)
-    if notes:
-        canvas.footnote(figure, " ".join(dict.fromkeys(notes)))
+    canvas.footnote(figure, *notes, converged=converged)
     return figure

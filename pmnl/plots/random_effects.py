@@ -128,7 +128,7 @@ def plot_random_effects(
                 for k, (fit, t) in enumerate(zip(fits.values(), tables, strict=True))
             ]
             canvas.label(ax, x=x)
-    titles = [k if fit.converged else f"{k} (not converged)" for k, fit in fits.items()]
+    titles = [canvas.fit_title(k, fit.converged) for k, fit in fits.items()]
     canvas.legend(figure, dict(zip(titles, marks, strict=True)))
     if kind == "levels":
         canvas.footnote(figure, "Bars: two SDs either side.")

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
 from pmnl.analysis.prediction import resolve
 from pmnl.analysis.residuals import Residuals
-from pmnl.errors import InputError, check_count
-from pmnl.fit.fit import Fit
+from pmnl.errors import check_count
+from pmnl.fit.fit import Fit, check_fit
 from pmnl.models.chain import ChainOutcome
 from pmnl.plots import canvas
 from pmnl.plots import residual_panels as panel
@@ -22,8 +22,7 @@ _LAGS = 12
 
 
 def _names(fit: Fit, outcome: Outcomes) -> list[str]:
-    if not isinstance(fit, Fit):
-        raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")
+    check_fit(fit)
     return outcome_columns(fit.dm, outcome)
 
 
@@ -77,13 +76,12 @@ def _finish(
 ) -> Figure:
     """Add the legend and the notes. The residuals are at `level`, and a cloud has `points`."""
     canvas.legend(figure, marks)
-    notes = [] if fit.converged else ["The fit has not converged."]
+    notes = []
     if level == "population" and fit.dm.effects is not None:
         notes.append("Population residuals are correlated, so the bands are too narrow.")
     if points > panel.MOST_POINTS:
         notes.append(f"Points are a sample; lines use all {points:,}.")
-    if notes:
-        canvas.footnote(figure, "\n".join(notes))
+    canvas.footnote(figure, *notes, converged=fit.converged, sep="\n")
     return figure
 
 

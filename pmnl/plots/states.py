@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from pmnl.errors import InputError
-from pmnl.fit.fit import Fit
+from pmnl.fit.fit import Fit, check_fit
 from pmnl.plots import canvas
 from pmnl.plots.series import choose_individuals, individual_title
 
@@ -60,8 +59,7 @@ def plot_hidden_states(
     individuals
         Labels from the `primary_id` column. By default, the first that fill 24 panels.
     """
-    if not isinstance(fit, Fit):
-        raise InputError(f"plot_hidden_states draws one Fit, not a {type(fit).__name__}.")
+    check_fit(fit)
     dm, table = fit.dm, fit.dm.table
     known = choose_individuals([dm], individuals)
     shown = known[: canvas.USUAL_PANELS] if individuals is None else known
@@ -97,11 +95,10 @@ def plot_hidden_states(
         lowest, y_label = k + width >= len(axes), None if k % width else "probability"
         canvas.label(ax, individual_title(dm, individual), x_label if lowest else None, y_label)
     canvas.legend(figure, {f"{name}[{s}]": Patch(color=colours(k)) for k, s in enumerate(states)})
-    notes = [] if fit.converged else ["The fit has not converged."]
+    notes = []
     if len(shown) < len(known):
         notes.append(f"The first {len(shown)} of {len(known):,} individuals.")
     if longest > _MOST_ROWS:
         notes.append(f"The first {_MOST_ROWS:,} of up to {longest:,} rows.")
-    if notes:
-        canvas.footnote(figure, " ".join(notes))
+    canvas.footnote(figure, *notes, converged=fit.converged)
     return figure

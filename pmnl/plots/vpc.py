@@ -90,9 +90,8 @@ def plot_vpc(
             canvas.use_log(ax.yaxis)
     band = f"{100 * check.probability:g}% of {check.simulations:,} simulations"
     canvas.legend(figure, {band if k == "band" else k: mark for k, mark in marks.items()})
-    notes = [] if check.converged else ["The fit has not converged."]
+    notes = []
     if len(levels := table["statistic"][table["kind"] == "quantile"].unique()):
         notes.append(f"Quantiles: {', '.join(levels)}.")
-    if notes:
-        canvas.footnote(figure, " ".join(notes))
+    canvas.footnote(figure, *notes, converged=check.converged)
     return figure

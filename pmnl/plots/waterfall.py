@@ -1,24 +1,24 @@
 """The objective that each of many starts reached."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from pmnl.errors import InputError
-from pmnl.fit.fit import Fit
+from pmnl.fit.fit import Fit, check_fit
 from pmnl.plots import canvas
 
 
 def plot_waterfall(fit: Fit) -> Figure:
     """Each start of a `Multistart` fit, from best to worst. Each level step is one optimum, and a
     long first step is evidence that it is the global one."""
-    if not isinstance(fit, Fit):
-        raise InputError("Expected a Fit by nl.Multistart(method).")
+    check_fit(fit)
     starts, (figure, (ax,)) = fit.starts, canvas.panels(1, None, (6.0, 3.4))
     rank, optimum = np.arange(1, len(starts) + 1), starts["optimum"].to_numpy()
     above = starts["objective"].to_numpy() - fit.objective
     above = np.where(optimum == 1, 0.0, above)
-    kinds = {
+    kinds: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
         "best optimum": (optimum == 1, {"marker": "o", "color": canvas.COLOURS[0]}),
         "other optima": (optimum > 1, {"marker": "s", "color": canvas.COLOURS[1]}),
         "not converged": ((optimum == 0) & ~np.isnan(above), {"marker": "x", "color": canvas.INK}),

@@ -15,7 +15,8 @@ from pmnl.errors import InputError, check_fraction, listing
 from pmnl.estimators.base import Method, Values
 from pmnl.estimators.laplace import Laplace
 from pmnl.estimators.mle import MLE
-from pmnl.fit.fit import Fit, check_request, fit_model
+from pmnl.fit.fit import Fit
+from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import run
 from pmnl.studies import posteriors

@@ -10,7 +10,7 @@ import pandas as pd
 from pmnl.display import Summarised, Summary
 from pmnl.errors import check_count, check_fraction
 from pmnl.estimators.base import Values
-from pmnl.fit.fit import check_request, fit_model
+from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import Result, attempt, count_failures, run, warn_of_failures
 from pmnl.studies.cutoffs import Names, flat_names, maximiser

@@ -1,0 +1,44 @@
+"""Fit a model to its data."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from pmnl.analysis.values import Named, off_edges
+from pmnl.errors import ConvergenceWarning, InputError
+from pmnl.estimators.base import Method, Values
+from pmnl.fit.fit import Fit
+from pmnl.likelihood.data_model import DataModel
+
+
+def check_request(dm: DataModel, method: Method, start: Values) -> Values:
+    """Gives `start`, less any of an earlier fit's estimates that no search can start from."""
+    if not isinstance(dm, DataModel):
+        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
+    if not isinstance(method, Method):
+        raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
+    if isinstance(start, Named):
+        return off_edges(dm.model, start)
+    dm.model.fixed_effects.flatten(start, "start")
+    return start
+
+
+def fit_model(
+    dm: DataModel,
+    method: Method,
+    start: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Fit a model to its data.
+
+    `start` replaces initial values and `constants` holds values fixed. Each maps parameters, or
+    elements such as ``"beta[0]"``, to natural values. With ``start=fit.params``, an estimate that
+    no search can start from, such as a variance of 0, keeps its initial value. A fit that has not
+    converged is returned with a `ConvergenceWarning`.
+    """
+    start = check_request(dm, method, start)
+    fit = Fit(dm, method, method.estimate(dm, start, constants))
+    if not fit.converged:
+        message = f"{method.name} did not converge. {' '.join(fit.estimate.problems)}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return fit
