@@ -22,6 +22,7 @@ notebooks: .venv/installed-dev
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
 
 benchmarks: .venv/installed-dev
+	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from benchmarks.harness import JOBS, Row, Unavailable
 from pmnl.backend.kernel import thread_count
 
-GROUPS = ("orange", "profiles", "large", "early_data", "markov", "mixed", "ode", "nist")
+GROUPS = ("orange", "profiles", "large", "early_data", "markov", "mixed", "ode", "nist", "many")
 _HEADINGS = ["job", "peer", "pmnl", "peer's time", "ratio", "target", "verdict", "answer"]
 _LIBRARIES = ("pmnl", "pymc", "pytensor", "nutpie", "numba", "numpy", "scipy")
 

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -112,19 +113,26 @@ def _run(command: list[str], **variables: str) -> Timed:
     return Timed(*json.loads(done.stdout.splitlines()[-1]))
 
 
+@contextmanager
+def empty_caches() -> Iterator[dict[str, str]]:
+    """Environment variables for a process that must compile everything anew."""
+    with tempfile.TemporaryDirectory() as empty:
+        flags = [os.environ.get("PYTENSOR_FLAGS"), f"base_compiledir={empty}/pytensor"]
+        yield {
+            "PYTENSOR_FLAGS": ",".join(filter(None, flags)),
+            "NUMBA_CACHE_DIR": f"{empty}/numba",
+            "PMNL_CACHE_DIR": f"{empty}/pmnl",
+        }
+
+
 def first(function: Callable[[], Any]) -> Timed:
     """Time a module's function in a new process with empty caches, from after ``import pymc``.
 
     Importing its module and pmnl counts, as does declaring the model. It must return JSON's types.
     """
-    with tempfile.TemporaryDirectory() as empty:
-        flags = [os.environ.get("PYTENSOR_FLAGS"), f"base_compiledir={empty}/pytensor"]
-        return _run(
-            [sys.executable, "-m", __name__, function.__module__, function.__name__],
-            PYTENSOR_FLAGS=",".join(filter(None, flags)),
-            NUMBA_CACHE_DIR=f"{empty}/numba",
-            PMNL_CACHE_DIR=f"{empty}/pmnl",
-        )
+    with empty_caches() as variables:
+        command = [sys.executable, "-m", __name__, function.__module__, function.__name__]
+        return _run(command, **variables)
 
 
 def in_r(variable: str, script: str, *arguments: Any) -> Timed:

@@ -1,1 +1,1 @@
-"""Every public call and command, on five models at three sizes: ``python -m benchmarks calls``."""
+"""Every public call and command, on five models at three sizes: ``python -m benchmarks.calls``."""

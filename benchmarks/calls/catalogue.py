@@ -8,11 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 import pmnl as nl
 from benchmarks.calls.models import CASES
 
 _MANY = {"random_seed": 0, "n_jobs": 1}
+
+
+class Skipped(Exception):
+    """A call does not apply to this model, or needs another that gave nothing."""
 
 
 class Session:
@@ -31,11 +36,19 @@ class Session:
         design.simulate(self.case.truth, 0).to_csv(self.table, index=False)
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self.results:
+            raise Skipped
         return self.results[name]
 
     @property
     def dm(self) -> "nl.DataModel":
         return self["DataModel"]
+
+    @property
+    def mixed(self) -> "nl.DataModel":
+        if self.dm.effects is None:
+            raise Skipped
+        return self.dm
 
     @property
     def method(self) -> Any:
@@ -55,7 +68,13 @@ class Session:
         return np.quantile(self["read_table"]["t"], [0.7, 1.0]).tolist()
 
     def study(self, function: Callable, *arguments: Any, **options: Any) -> Any:
-        return function(self.dm, self.cutoffs, *arguments, names=self.case.parameter, **options)
+        return function(self.dm, self.cutoffs, *arguments, **options)
+
+    def prior_bounds(self) -> Any:
+        name, at = self.case.parameter, self.case.truth[self.case.parameter]
+        uniform = nl.RealNumber(at, prior=pm.Uniform.dist(at / 2, 2 * at))
+        dm = self.draws.dm.with_model(self["model"].replace(**{name: uniform}))
+        return nl.prior_bound_study(dm, self.cutoffs, name, [2 * at, 4 * at], posterior=_brief())
 
     def command(self) -> None:
         model = self.folder / "model.py"
@@ -70,6 +89,10 @@ class Session:
 
 def _fresh(fit: "nl.Fit") -> "nl.Fit":
     return nl.Fit(fit.dm, fit.method, fit.estimate)
+
+
+def _brief() -> Any:
+    return nl.MCMC(draws=100, tune=100, random_seed=0)
 
 
 def _drawn(figure: Any) -> None:
@@ -91,7 +114,7 @@ CALLS: dict[str, Callable[[Session], Any]] = {
     "predict, observation": lambda s: s.fit.predict(interval="observation"),
     "simulate": lambda s: s.fit.simulate(0),
     "residuals": lambda s: s.fit.residuals(),
-    "random_effects": lambda s: s.fit.random_effects,
+    "random_effects": lambda s: s.mixed and s.fit.random_effects,
     "marginal_likelihood": lambda s: s.fit.marginal_likelihood(),
     "state_probabilities": lambda s: s.fit.state_probabilities(),
     "most_likely_states": lambda s: s.fit.most_likely_states(),
@@ -123,7 +146,10 @@ CALLS: dict[str, Callable[[Session], Any]] = {
     ),
     "plot_cutoff_spread": lambda s: _drawn(nl.plot_cutoff_spread(s["cutoff_study, 2 cutoffs"])),
     "replicate_study, 2 × 2": lambda s: s.study(nl.replicate_study, s.case.truth, 2, **_MANY),
-    "GHQuadrature": lambda s: s.dm.effects and nl.fit_model(s.dm, nl.GHQuadrature()),
+    "GHQuadrature": lambda s: nl.fit_model(s.mixed, nl.GHQuadrature()),
+    "GridQuadrature": lambda s: nl.fit_model(s.mixed, nl.GridQuadrature()),
+    "Laplace": lambda s: nl.fit_model(s.mixed, nl.Laplace()),
+    "MAP": lambda s: nl.fit_model(s.dm, nl.MAP()),
     "VI": lambda s: nl.fit_model(s.dm, nl.VI(random_seed=0)),
     "MCMC": lambda s: nl.fit_model(s.dm, nl.MCMC(random_seed=0)),
     "summary of draws": lambda s: str(s.draws),
@@ -134,5 +160,11 @@ CALLS: dict[str, Callable[[Session], Any]] = {
     "loo": lambda s: s.draws.loo(),
     "compare": lambda s: str(nl.compare([s.fit, s.draws])),
     "save draws": lambda s: s.draws.save(s.folder / "draws.nc"),
+    "prior_bound_study, 2 × 2": Session.prior_bounds,
+    "cutoff_study, posteriors": lambda s: (
+        s["MCMC"] and s.study(nl.cutoff_study, posterior=_brief())
+    ),
+    "plot_cutoff_curves": lambda s: _drawn(nl.plot_cutoff_curves(s["cutoff_study, posteriors"])),
+    "plot_cutoff_pairs": lambda s: _drawn(nl.plot_cutoff_pairs(s["cutoff_study, posteriors"])),
     "pmnl fit": Session.command,
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pmnl as nl
-from benchmarks.calls.catalogue import CALLS, Session
+from benchmarks.calls.catalogue import CALLS, Session, Skipped
 
 LIMIT = 30  # seconds for one call
 _NEEDED = ("read_table", "model", "DataModel", "fit_model")
@@ -60,8 +60,11 @@ def measure(session: Session, name: str) -> Measured | None:
     before = _resident("VmRSS:")
     try:
         first, result = _timed(lambda: CALLS[name](session))
-    except (nl.InputError, KeyError) as error:
-        print(f"{session.name}, {name}: {error}", file=sys.stderr)
+    except nl.InputError:
+        if name in _NEEDED:
+            raise
+        return None
+    except Skipped:
         return None
     peak, repeat = _resident("VmHWM:") - before, first
     if result is not None:
@@ -79,8 +82,7 @@ def main(model: str, individuals: str, folder: str, *names: str) -> None:
     if not session.table.exists():
         return session.prepare()
     for name in CALLS:
-        wanted = not names or name in _NEEDED or name in names
-        if wanted and (found := measure(session, name)):
+        if (not names or name in _NEEDED or name in names) and (found := measure(session, name)):
             print(json.dumps(found), flush=True)
     return None
 
