@@ -281,3 +281,19 @@ def test_models_spelled_as_in_nolimits(formulas):
     }
     assert fit.loglik == approx(peer(same).score(frame[["y"]], [20] * 30), rel=1e-12)
     assert abs(p["mu2"] - 2) < 4 * fit.se["mu2"]
+
+
+def test_observation_intervals_with_a_random_effect_do_not_depend_on_the_batch(monkeypatch):
+    def shifted(
+        omega=nl.RealNumber(0.5, scale="log"),
+        eta=nl.RandomEffect(lambda omega: pm.Normal.dist(0, omega)),
+    ):
+        emissions, even = pm.Normal.dist(eta + np.array([-3.0, 3.0]), 1), [0.5, 0.5]
+        return {"y": nl.DiscreteTimeDiscreteStatesHMM([even, even], emissions, even)}
+
+    frame = pd.DataFrame({"id": np.arange(60) // 10, "t": np.arange(60), "y": np.nan})
+    dm = nl.DataModel(nl.model(shifted), frame, "id", "t")
+    found = nl.fit_model(dm.with_data(dm.simulate(None, 0)), nl.Laplace(), constants={"omega": 0.5})
+    whole = found.predict(interval="observation")
+    monkeypatch.setattr("pmnl.analysis.observations._NUMBERS_AT_ONCE", 25_000)
+    pd.testing.assert_frame_equal(found.predict(interval="observation"), whole, atol=1e-5)

@@ -172,7 +172,7 @@ class ChainLaw(Law):
     def part(self, chosen: Any) -> "ChainLaw":
         other = copy(self)
         other.rows, other.weights = self.rows[chosen], self.weights[:, chosen]
-        other.laws = [law.part(chosen) for law in self.laws]
+        other.laws, other.lift = [law.part(chosen) for law in self.laws], self.lift.part(chosen)
         return other
 
     def cdf(self, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
