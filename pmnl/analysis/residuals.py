@@ -20,6 +20,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.tails import before_censoring, far_tail
 from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.runner import generator_of
 
 _NUMBERS_AT_ONCE = 2**19
 _EVALUATIONS = 2**24  # of a distribution function, which sets how many scenarios are averaged
@@ -40,7 +41,7 @@ class Residuals:
         check_choice("level", self.level, ["individual", "population"])
         # Not the seed's own stream, which may have simulated the data. Each outcome has its own.
         outcomes = self.dm.model.outcomes
-        seeds = np.random.default_rng(self.random_seed).integers(2**63, size=len(outcomes) + 1)
+        seeds = generator_of(self.random_seed).integers(2**63, size=len(outcomes) + 1)
         self._seeds = dict(zip([None, *outcomes], seeds, strict=True))
         self._scores: dict[str, np.ndarray] = {}
 

@@ -13,13 +13,14 @@ from pmnl.backend.blocks import Factor, Pattern
 from pmnl.backend.rows import row_function
 from pmnl.likelihood.effects import Effects
 from pmnl.likelihood.marginal import Marginal
+from pmnl.runner import generator_of
 
 _WARM_UP = 40  # rounds of three proposals
 
 
 def own_stream(random_seed: Any) -> np.random.Generator:
     """Not the seed's own stream of numbers, which may have simulated the data to be checked."""
-    return np.random.default_rng(np.random.default_rng(random_seed).integers(2**63))
+    return np.random.default_rng(generator_of(random_seed).integers(2**63))
 
 
 class _Sampler:

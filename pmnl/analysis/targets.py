@@ -1,6 +1,5 @@
 """The numbers that get estimates and intervals: parameters' elements and functions of them."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from pmnl.backend.rows import row_function
 from pmnl.errors import InputError, unknown
 from pmnl.models.model import Model
 from pmnl.models.operators import plain_operators
+from pmnl.parameters.arguments import wanted_by
 from pmnl.parameters.base import element_names
 from pmnl.parameters.learned import Learned
 
@@ -100,10 +100,7 @@ def select(model: Model, names: str | Iterable[str] | None) -> list[Target]:
 
 def _caller(function: Callable, known: list[str]) -> Callable[[Mapping[str, Any]], Any]:
     """Call `function` with the values that its arguments name, or with all of them as a dict."""
-    arguments = inspect.signature(function).parameters.values()
-    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-        return lambda values: function(**values)
-    names = [a.name for a in arguments if a.name in known or a.default is a.empty]
+    names = wanted_by(function, known)
     if all(name in known for name in names):
         return lambda values: function(**{name: values[name] for name in names})
 

@@ -1,6 +1,5 @@
 """`nl.ode`: a system of differential equations, solved for each individual."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +17,7 @@ from pytensor.tensor import TensorVariable
 from pmnl.backend.lowering import lower, register
 from pmnl.dynamics.system import MOST_STATES, TIME, solution, states
 from pmnl.errors import ModelError, listing, unknown
+from pmnl.parameters.arguments import wanted_by
 
 # Gives the symbol that says, for a system, which point of which individual's schedule a row is.
 _add_stop: ContextVar[Callable[["Solve"], TensorVariable]] = ContextVar("add_stop")
@@ -134,9 +134,7 @@ def ode(
         raise ModelError(f"`start` must be a number, not {start!r}.")
     names = list(initial)
     time, symbols = pt.dscalar(), {name: pt.dscalar() for name in names}
-    arguments = list(inspect.signature(rhs).parameters.values())[1:]
-    wanted = [a.name for a in arguments if a.name in names or a.default is a.empty]
-    wanted = names if any(a.kind is a.VAR_KEYWORD for a in arguments) else wanted
+    wanted = wanted_by(rhs, names, skip=1)
     accumulate = [accumulate] if isinstance(accumulate, str) else list(accumulate)
     for name in (*wanted, *accumulate):
         if name not in names:

@@ -27,6 +27,7 @@ from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
 from pmnl.models.outcome import Outcome
 from pmnl.models.random_effect import RandomEffect
+from pmnl.parameters.arguments import wanted_by
 from pmnl.parameters.base import Parameter, element_names
 from pmnl.parameters.fixed_effects import FixedEffects
 
@@ -121,10 +122,8 @@ class Model(Summarised):
                     for name, declared in self.declarations.items()
                     if isinstance(declared, RandomEffect)
                 }
-                taken = inspect.signature(self.formulas).parameters
-                if not any(p.kind is p.VAR_KEYWORD for p in taken.values()):
-                    arguments = {name: v for name, v in arguments.items() if name in taken}
-                return self.formulas(**arguments)
+                taken = wanted_by(self.formulas, arguments)
+                return self.formulas(**{k: v for k, v in arguments.items() if k in taken})
         except Exception as error:
             raise explain(error) from error
 
@@ -138,6 +137,14 @@ class Model(Summarised):
             self.graph.add_effect(each.trace(f"{name}_{column}{k}", arguments)) for k in labels
         ]
         return pt.stack(effects)[self.graph.add_covariate(name, Covariate(column, levels=labels))]
+
+    @property
+    def effect_dimensions(self) -> int:
+        """The size of the declared random effects, however many occasions repeat them."""
+        sizes = {name: effect.size for name, effect in self.graph.effects.items()}
+        for name, (column, labels) in self._occasions.items():
+            sizes |= {f"{name}_{column}{k}": 0 for k in labels[1:]}
+        return sum(sizes.values())
 
     def with_occasions(self, occasions: Mapping[str, tuple[Any, tuple]]) -> "Model":
         """A variant in which each named effect is one effect for each label of a column."""

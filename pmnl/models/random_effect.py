@@ -19,6 +19,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.distributions.flow import NormalizingPlanarFlow
 from pmnl.errors import ModelError, unknown
+from pmnl.parameters.arguments import wanted_by
 from pmnl.parameters.priors import check_density, family, is_distribution
 
 MOST_DIMENSIONS = 50
@@ -81,8 +82,7 @@ class RandomEffect:
     def trace(self, argument: str, available: Mapping[str, Any]) -> "Effect":
         name, distribution = self.name or argument, self.distribution
         if not is_distribution(distribution):
-            wanted = inspect.signature(distribution).parameters.values()
-            names = [p.name for p in wanted if p.name in available or p.default is p.empty]
+            names = wanted_by(distribution, available)
             for stranger in (name for name in names if name not in available):
                 where = f"for the distribution of {name!r}"
                 raise ModelError(unknown("parameter or covariate", stranger, available, where))
