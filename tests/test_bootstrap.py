@@ -133,3 +133,30 @@ def test_bad_input(orange_fits):
     ]:
         with pytest.raises(nl.InputError, match=message):
             nl.bootstrap(found, **options)
+
+
+def test_a_variance_of_zero_does_not_send_the_refits_to_another_optimum():
+    def wave(x, w, sigma, u):
+        return {"y": pm.Normal.dist(pm.math.sin(w * x) + u, sigma)}
+
+    x, noise = np.tile(np.arange(10) * 0.6, 12), np.random.default_rng(0).normal(0, 0.2, (12, 10))
+    y = np.sin(4 * x) + (noise - noise.mean(axis=1, keepdims=True)).ravel()
+    declared = {k: v for k, v in one_way().declarations.items() if k not in ("a", "b")}
+    frame = {"id": np.repeat(range(12), 10), "x": x, "y": y}
+    model = nl.Model(wave, **declared, w=nl.RealNumber(1.0))
+    found = nl.bootstrap(fit(model, frame, nl.Laplace(), start={"w": 4}), 10, random_seed=0)
+    error = 0.2 / np.linalg.norm(x * np.cos(4 * x))
+    assert list(found.estimates["w"]) == approx([4] * 10, abs=6 * error)
+    assert np.isnan(found.se["omega"])
+    assert list(found.table.loc["omega"])[-2:] == ["bound", "failed"]
+
+
+def test_a_group_with_no_events_is_not_proved_to_have_none():
+    def counts(arm=nl.Covariate(levels=[0, 1]), b=nl.RealVector([0.0, 0.0])):
+        return {"y": pm.Poisson.dist(pm.math.exp(b[arm]))}
+
+    arm = np.arange(40) % 2
+    frame = {"arm": arm, "y": arm * np.random.default_rng(0).poisson(3, 40)}
+    found = nl.bootstrap(fit(nl.model(counts), frame), 20, random_seed=0)
+    assert list(found.table["upper_status"]) == ["failed", "closed"]
+    assert "Too few replicates leave the limit to bound 'b[0]'" in found.summary()

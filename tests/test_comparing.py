@@ -163,3 +163,36 @@ def test_an_influential_row_is_named(orange_fits):
     assert fit(line, frame, nl.MCMC(random_seed=1)).loo().unreliable == [29]
     with pytest.raises(nl.InputError, match="LOO needs draws"):
         orange_fits["MLE"].loo()
+
+
+def test_the_sandwich_has_no_error_for_what_one_individual_alone_informs():
+    each = nl.Model(
+        lambda id, x, mu, b: {"y": pm.Normal.dist(mu[id] + b * x, 1)},
+        id=nl.Covariate(levels=range(20)),
+        x=nl.Covariate(),
+        mu=nl.RealVector(np.zeros(20)),
+        b=nl.RealNumber(1.0),
+    )
+    se = fit(each, FRAME, primary_id="id").sandwich_se
+    within = FRAME[["x", "y"]] - FRAME.groupby("id")[["x", "y"]].transform("mean")
+    assert se["b"] == approx(np.sqrt(clustered(within, FRAME["id"])[1, 1]), rel=1e-5)
+    assert np.isinf(se["mu"]).all()
+
+
+def test_a_variance_between_occasions_in_an_ode_is_one_variance():
+    def decay(k, sigma, eta):
+        rate = k * pm.math.exp(eta)
+        return {"y": pm.Normal.dist(nl.ode(lambda t, c: {"c": -rate * c}, {"c": 0.0}).c, sigma)}
+
+    eta = nl.RandomEffect(lambda omega: pm.Normal.dist(0, omega), ["id", "visit"])
+    own = {name: nl.RealNumber(0.3, scale="log") for name in ("k", "sigma")}
+    varied = nl.Model(decay, **own, omega=nl.RealNumber(0.1, scale="log"), eta=eta)
+    t = np.tile(np.arange(8), 6)
+    frame = {"id": np.arange(48) // 8, "t": t, "visit": t // 4, "AMT": 10.0 * (t % 4 == 0)}
+    frame = nl.DataModel(varied, frame | {"y": t * np.nan}, "id", "t").simulate(random_seed=0)
+    models = {"varied": varied, "same": nl.Model(lambda k, sigma: decay(k, sigma, 0), **own)}
+    fits = {
+        k: fit(m, frame, nl.Laplace(), primary_id="id", time_col="t") for k, m in models.items()
+    }
+    test = nl.compare(fits).tests.loc["varied"]
+    assert test["p"] == approx(stats.chi2.sf(test["LR"], 1) / 2, abs=0)

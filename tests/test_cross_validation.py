@@ -117,3 +117,35 @@ def test_bad_input(orange_fits):
     ]:
         with pytest.raises(nl.InputError, match=message):
             nl.cross_validate(source, **options)
+
+
+def test_a_parameter_of_the_held_out_rows_alone_does_not_leak_in_through_the_start():
+    def each(id=nl.Covariate(levels=range(12)), mu=nl.RealVector(np.zeros(12))):
+        return {"y": pm.Normal.dist(mu[id], 1)}
+
+    with pytest.raises(nl.InputError, match=r"held-out rows depend on 'mu\["):
+        nl.cross_validate(fit(nl.model(each), FRAME, primary_id="id"), random_seed=0)
+
+
+def test_a_direction_that_is_flat_in_all_the_data_does_no_harm():
+    product = nl.Model(
+        lambda x, a, b, c, sigma: {"y": pm.Normal.dist(a + b * c * x, sigma)},
+        **line.declarations,
+        c=nl.RealNumber(1.0),
+    )
+    one, two = (nl.cross_validate(fit(m, FRAME), folds=3, random_seed=0) for m in (line, product))
+    assert two.elpd == approx(one.elpd)
+
+
+def test_with_nothing_to_estimate_the_score_is_the_likelihood():
+    u = nl.RandomEffect(lambda omega: pm.Gamma.dist(omega, omega), "id")
+    constants = {"a": 0, "b": 2, "sigma": 1, "omega": 1}
+    found = fit(one_way().replace(u=u), FRAME, nl.Laplace(), constants=constants)
+    assert nl.cross_validate(found, folds=3).elpd == approx(found.loglik)
+    assert found.sandwich_se["a"] == 0
+
+
+def test_the_method_s_seed_serves_if_no_other_is_given():
+    dm, method = nl.DataModel(line, FRAME), nl.Multistart(nl.MLE(), 2, random_seed=3)
+    one, two = (nl.cross_validate(dm, method, folds=2).predictions for _ in range(2))
+    pd.testing.assert_frame_equal(one, two)

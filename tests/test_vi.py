@@ -78,3 +78,13 @@ def test_a_curved_ridge_fails_the_check():
 def test_it_needs_priors():
     with pytest.raises(nl.InputError, match="prior for 'a'"):
         fit(line.replace(a=nl.RealNumber(0.0)), straight_line(), nl.VI())
+
+
+def test_it_serves_a_cutoff_study():
+    frame, options = straight_line(), {"constants": {"sigma": 0.5}, "random_seed": 0}
+    dm, x = nl.DataModel(line, frame, time_col="x"), np.vander(frame["x"], 2, increasing=True)
+    table = nl.cutoff_study(dm, 99, names=["a", "b"], posterior=nl.VI(), **options).table
+    mean, covariance = conjugate(x, frame["y"], 0.5, [0, 0], 100 * np.eye(2))
+    misses = (table["posterior_mean"] - mean) / np.sqrt(covariance.diagonal())
+    assert list(misses) == approx([0, 0], abs=4 / np.sqrt(1000))
+    assert table["posterior_r_hat"].isna().all()

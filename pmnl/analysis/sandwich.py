@@ -10,6 +10,7 @@ from pmnl.likelihood.integrals import Gaussian, Rule
 from pmnl.likelihood.marginal import Marginal
 
 _STEP = 1e-3  # standard errors
+_NO_SCORE = 1e-5  # for each standard error
 
 
 def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
@@ -27,10 +28,21 @@ def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
     return (above - below).T / (2 * _STEP)
 
 
+@np.errstate(all="ignore")
+def _private(optimum: Optimum, scores: np.ndarray) -> np.ndarray:
+    """A direction for each coordinate that only one cluster depends on. That cluster's score is
+    zero at the optimum, whatever its noise, so the scores say nothing of the error."""
+    se = np.linalg.norm(optimum.spread, axis=1)
+    varies = np.flatnonzero(np.isfinite(se) & (se > 0))
+    by_coordinate = scores @ np.linalg.pinv(optimum.spread[varies] / se[varies, None])
+    lone = varies[np.sort(np.abs(by_coordinate), axis=0)[-2] < _NO_SCORE]
+    return np.eye(len(se))[:, lone] * se[lone]
+
+
 class Sandwich:
     """The covariance ``H⁻¹ (Σ s s') H⁻¹ G / (G - 1)`` over G clusters' scores s (Liang and Zeger
     1986). Intervals use Student's t on G - 1 degrees of freedom. Both run small below about 20
-    clusters."""
+    clusters. A parameter that only one cluster informs has an infinite error."""
 
     def __init__(self, optimum: Optimum, undetermined: np.ndarray):
         dm = optimum.objective.dm
@@ -41,10 +53,11 @@ class Sandwich:
         # With priors, the scores do not sum to zero.
         centred = (scores - scores.mean(axis=0)) * np.sqrt(self.count / (self.count - 1))
         self._spread = optimum.spread @ np.linalg.qr(centred, mode="r").T
+        self._flat = np.hstack([optimum.flat, _private(optimum, scores)])
 
     def wald(self, widened: float = 1.0) -> Wald:
-        at = self._optimum
-        found = Wald(at.objective.coordinates, at.point, widened * self._spread, at.flat, at.limits)
+        at, spread = self._optimum, widened * self._spread
+        found = Wald(at.objective.coordinates, at.point, spread, self._flat, at.limits)
         found.undetermined = self._undetermined
         return found
 

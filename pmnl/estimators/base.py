@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -99,6 +99,17 @@ def array_stats() -> Any:
 
 class Method(ABC):
     """The settings of one way to estimate. Subclasses are frozen dataclasses."""
+
+    priors: bool = False  # whether an optimiser adds them to the likelihood
+    random_seed: int | None = None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a seed is among its own settings."""
+        return "random_seed" in vars(self)
+
+    def seeded(self, seed: int) -> "Method":
+        return replace(self, random_seed=seed) if self.is_random else self  # type: ignore[type-var]
 
     @property
     def name(self) -> str:

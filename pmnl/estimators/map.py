@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 import pymc as pm
@@ -54,7 +53,7 @@ class MAP(Method):
     """
 
     max_iterations: int = MAX_ITERATIONS
-    priors: ClassVar[bool] = True
+    priors = True
 
     def __post_init__(self) -> None:
         check_count("max_iterations", self.max_iterations)

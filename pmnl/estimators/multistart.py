@@ -85,7 +85,7 @@ class Multistart(Method):
     progressbar: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.method, Method) or hasattr(self.method, "random_seed"):
+        if not isinstance(self.method, Method) or self.method.is_random:
             raise InputError(
                 f"Multistart needs an optimiser, such as nl.MLE(), not {self.method!r}."
             )
@@ -105,7 +105,7 @@ class Multistart(Method):
         return f"Multistart {self.method.name}"
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
-        objective = Objective(dm, getattr(self.method, "priors", False), constants)
+        objective = Objective(dm, self.method.priors, constants)
         generator, search = (
             np.random.default_rng(self.random_seed),
             _Search(self.method, dm, constants),

@@ -26,12 +26,6 @@ def require_one_approximation(maxima: dict[str, Fit]) -> None:
             )
 
 
-def _effects(fit: Fit) -> int:
-    """The dimensions of random effects that vary."""
-    graph = fit.dm.model.graph
-    return graph.size - graph.fixed.size
-
-
 def likelihood_ratios(maxima: dict[str, Fit]) -> tuple[pd.DataFrame, list[str]]:
     """A variance of 0 is on a boundary, where the statistic is an even mixture of chi-squares on
     df and df - 1 degrees of freedom (Stram and Lee 1994)."""
@@ -46,7 +40,8 @@ def likelihood_ratios(maxima: dict[str, Fit]) -> tuple[pd.DataFrame, list[str]]:
         against = max(smaller, key=lambda k: (maxima[k].degrees_of_freedom, maxima[k].loglik))
         null = maxima[against]
         ratio, df = 2 * (fit.loglik - null.loglik), int(size - null.degrees_of_freedom)
-        added, statistic = _effects(fit) - _effects(null), max(ratio, 0.0)
+        added = fit.dm.model.effect_dimensions - null.dm.model.effect_dimensions
+        statistic = max(ratio, 0.0)
         p = chdtrc(df, statistic)
         if ratio < -_ROUNDING or added < 0:
             p = np.nan

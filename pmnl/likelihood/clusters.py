@@ -115,7 +115,9 @@ class ClusterLikelihood:
         for group in self.dm.effects.groups:
             members = np.flatnonzero(group.grouping.codes >= 0)
             rows[joint.pattern.unit[group.index[0, group.grouping.codes[members]]]] = members
-        return joint, self._adder(rows)
+        # With nothing observed the integral is 1, which Laplace's rule misses unless it is normal.
+        seen = np.isin(self.clusters.codes[rows], self.clusters.codes[observed_rows(self.dm)])
+        return joint, self._adder(rows) @ sparse.diags_array(seen * 1.0)
 
     def _integrals(self, natural: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
         (joint, to_clusters), values = self._joint, []
@@ -127,7 +129,7 @@ class ClusterLikelihood:
                 values.append(to_clusters @ np.where(modes.failed, np.nan, -found))
                 if guess is None and not modes.failed.any():
                     guess = modes.effects
-        return np.array(values)
+        return np.reshape(values, (len(natural), self.clusters.count))
 
     @np.errstate(all="ignore")
     def __call__(self, natural: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:

@@ -142,8 +142,10 @@ def bootstrap(
     targets, problems = select(fit.dm.model, flat), [result.problem for result in results]
     warn_of_failures(problems, "replicates")
     limits = [original.limits_of(target) for target in targets]
+    centres, errors = original.of(targets)
     about = pd.DataFrame(limits, flat, ["least", "most"]).assign(
-        estimate=original.of(targets)[0],
+        estimate=centres,
+        at_limit=np.isnan(errors) | np.isinf(centres),
         identified=~np.isnan(_determined(original, targets)),
         acceleration=_acceleration(original, targets, gradients),
     )

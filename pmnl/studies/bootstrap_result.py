@@ -47,10 +47,15 @@ class Bootstrap(Summarised):
 
     @property
     def se(self) -> pd.Series:
-        """The replicates' SD; ``inf`` for what the data, or any replicate, leave unlimited."""
+        """The replicates' SD; ``inf`` for what the data, or any replicate, leave unlimited.
+
+        It is NaN for an estimate on a bound that no replicate leaves.
+        """
         good = self.estimates[self.problems == ""]
         finite = np.isfinite(good).all() & self._about["identified"]
-        return good.where(np.isfinite(good)).std().where(finite, np.inf).rename("se")
+        stuck = self._about["at_limit"] & (good == self._about["estimate"]).all()
+        se = good.where(np.isfinite(good)).std().mask(stuck)
+        return se.where(finite, np.inf).rename("se")
 
     def _levels(self, values: np.ndarray, about: Any, level: float, method: str) -> np.ndarray:
         from scipy.special import ndtr, ndtri
@@ -81,7 +86,10 @@ class Bootstrap(Summarised):
             low, high = filled[int(position)], filled[int(np.ceil(position))]
             end = low + (position % 1) * (high - low) if np.isfinite([low, high]).all() else None
             end = (high if limit is limits[1] else low) if end is None else end
-            ends.append(unclosed(end) if end in limits else End(end, "closed"))
+            if about.at_limit and end == about.estimate != limit:
+                ends.append(FAILED)  # data like these stay at the limit, however far off the truth
+            else:
+                ends.append(unclosed(end) if end in limits else End(end, "closed"))
         return ends
 
     def conf_int(
@@ -121,7 +129,13 @@ class Bootstrap(Summarised):
                 'narrow. Prefer kind="parametric" or profile intervals.'
             )
         table = self.table
-        if (table[["lower_status", "upper_status"]] == "closed").all(axis=None):
+        statuses = table[["lower_status", "upper_status"]]
+        if len(stuck := table.index[self._about["at_limit"] & (statuses == "failed").any(axis=1)]):
+            verdict.append(
+                f"Too few replicates leave the limit to bound {listing(stuck)}. Use the fit's "
+                "profile intervals."
+            )
+        if (statuses == "closed").all(axis=None):
             table = table.iloc[:, :4]
         title = f"Bootstrap, {self.description}, of {len(self.estimates):,} replicates"
         return Summary(title, tuple(verdict), tables={"Estimates, with 95% BCa intervals": table})

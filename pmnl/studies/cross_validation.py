@@ -11,12 +11,14 @@ from pmnl.analysis.effects import with_effects
 from pmnl.analysis.leave_out import error_of_sum
 from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import resolve
+from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
-from pmnl.errors import InputError, check_choice
-from pmnl.estimators.base import Method, Values
+from pmnl.errors import InputError, check_choice, listing
+from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.marginal import Marginal
 from pmnl.runner import count_failures, generator_of, run, warn_of_failures
 from pmnl.studies.cutoffs import maximiser
 from pmnl.studies.folds import Folds, by_individual, forward_in_time
@@ -88,6 +90,22 @@ def _columns(dm: DataModel) -> list[tuple[str, str, int]]:
     return [(str(c), name, k) for name, o in outcomes for k, c in enumerate(o.columns)]
 
 
+def _flat_directions(fit: Fit) -> list[list[str]]:
+    found = fit.uncertainty
+    return list(map(list, found.flat_directions())) if isinstance(found, Wald) else []
+
+
+def _along_flat(fit: Fit) -> np.ndarray:
+    """Natural elements a short way to each side of an optimum, along each flat direction."""
+    found = fit.estimate
+    if not isinstance(found, Optimum) or not _flat_directions(fit):
+        return np.zeros(0)
+    coordinates, sizes = found.objective.coordinates, np.maximum(np.abs(found.point), found.typical)
+    steps = 0.1 * (found.flat / np.abs(found.flat / sizes[:, None]).max(axis=0)).T
+    points = found.point + np.vstack([steps, -steps])
+    return coordinates.backward(np.clip(points, *coordinates.box))
+
+
 @dataclass(frozen=True)
 class _Fold:
     """Gives each cluster's score, and for each column its predictions at the held-out rows."""
@@ -103,15 +121,31 @@ class _Fold:
         fit = self.refit(dm.without(self.folds.unseen(fold, scored=False)), seed)
         if fit is None:
             return None
-        rule = getattr(fit.estimate.objective, "integral", rule_for_draws(dm))
+        objective = fit.estimate.objective
+        rule = objective.integral if isinstance(objective, Marginal) else rule_for_draws(dm)
         points, wider = fit.uncertainty.thinned(_DRAWS), dm.without(self.folds.unseen(fold, True))
         # What is held out, given what was fitted, is the ratio of the two likelihoods.
-        after, before = (ClusterLikelihood(d, self.clusters, rule)(points) for d in (wider, fit.dm))
-        scores = logsumexp(after - before, axis=0) - np.log(len(points))
+        after, before = (ClusterLikelihood(d, self.clusters, rule) for d in (wider, fit.dm))
+        ratios = after(points) - before(points)
+        # A score that moves along a flat direction would be set by the start values, which may
+        # have come from the held-out rows. A straight step can also just leave a curved ridge.
+        if len(aside := _along_flat(fit)) and not np.allclose(after(aside) - before(aside), ratios):
+            self._require_determined(fit, wider, seed)
+        scores = logsumexp(ratios, axis=0) - np.log(len(points))
         held = np.isin(np.arange(len(scores)), self.clusters.codes[self.folds.codes == fold])
         if np.isnan(scores[held]).any():
             raise InputError("At this fold's estimates, the held-out likelihood is undefined.")
         return np.where(held, scores, 0.0), self._predict(fit, fold)
+
+    def _require_determined(self, fit: Fit, wider: DataModel, seed: int) -> None:
+        """Refuse if the held-out rows settle a direction that the others leave flat."""
+        loose, both = _flat_directions(fit), self.refit(wider, seed)
+        if both is not None and len(still := _flat_directions(both)) < len(loose):
+            names = dict.fromkeys(k for each in loose if each not in still for k in each)
+            raise InputError(
+                f"The held-out rows depend on {listing(names)}, which the other rows do not "
+                "determine. Use a random effect or a prior, or hold out other rows."
+            )
 
     def _predict(self, fit: Fit, fold: int) -> list[np.ndarray]:
         dm, means = self.clusters.dm, []
@@ -189,12 +223,15 @@ def cross_validate(
         there are none, and the outermost grouping if random effects are nested. "time" fits up to
         each of the `cutoffs` and predicts up to the next; by default, up to 5 `folds` share the
         later half of the times.
+    random_seed
+        For the folds and their fits; by default, the method's own.
     """
     dm, refit = _settings(source, method, start, constants)
     check_choice("by", by, ["individual", "time"])
     if by == "individual" and cutoffs is not None:
         raise InputError('`cutoffs` go with by="time".')
-    clusters, generator = Clusters(dm, individuals(dm)), generator_of(random_seed)
+    generator = generator_of(refit.method.random_seed if random_seed is None else random_seed)
+    clusters = Clusters(dm, individuals(dm))
     if by == "time":
         split, description = forward_in_time(dm, folds, cutoffs), "forward in time"
     else:

@@ -7,25 +7,26 @@ import pandas as pd
 
 from pmnl.analysis.targets import Scalars, select
 from pmnl.errors import InputError
-from pmnl.estimators.base import Draws, Values
+from pmnl.estimators.base import Draws, Method, Values
 from pmnl.estimators.mcmc import MCMC
-from pmnl.fit.fit import Fit, fit_model
+from pmnl.fit.fit import Fit
+from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
-from pmnl.studies.refit import seeded
 
 DEFAULT_SAMPLER = MCMC(ess=1000)
 
 
 def root_seed(method: Any, random_seed: Any) -> Any:
     """The seed from which those of a study's fits are spawned."""
-    own = getattr(method, "random_seed", None)
+    own = method.random_seed if isinstance(method, Method) else None
     if own is not None and random_seed is not None:
         raise InputError("Give `random_seed` to the study or to its `posterior`, not to both.")
     return random_seed if own is None else own
 
 
 def sample(dm: DataModel, method: Any, seed: int, start: Values, constants: Values) -> Fit:
-    fit = fit_model(dm, seeded(method, seed), start, constants)
+    check_request(dm, method, start)
+    fit = fit_model(dm, method.seeded(seed), start, constants)
     if not isinstance(fit.estimate, Draws):
         raise InputError(f"`posterior` must give draws, as nl.MCMC() does; {method!r} does not.")
     return fit
@@ -41,14 +42,18 @@ def draws_of(fit: Fit, names: list[str]) -> pd.DataFrame:
 
 @np.errstate(all="ignore")
 def describe(fit: Fit, names: list[str], level: float) -> pd.DataFrame:
-    """Each name's posterior, with the least effective size and greatest R-hat of the whole fit."""
+    """Each name's posterior, with the least effective size and greatest R-hat of the whole fit.
+
+    Both are NaN for draws that come from no chains.
+    """
     assert isinstance(fit.estimate, Draws)
-    draws, diagnostics = draws_of(fit, names), fit.estimate.diagnostics
+    draws = draws_of(fit, names)
+    diagnostics = fit.estimate.diagnostics.reindex(columns=["ess_bulk", "ess_tail", "r_hat"])
     table = fit.conf_int(names, level).rename(columns={"estimate": "mean"})
     table.insert(1, "sd", draws.std())
     table.insert(2, "median", draws.median())
     return table.assign(
-        ess=diagnostics[["ess_bulk", "ess_tail"]].to_numpy().min(),
+        ess=diagnostics[["ess_bulk", "ess_tail"]].min(skipna=False).min(skipna=False),
         r_hat=diagnostics["r_hat"].max(),
         converged=fit.converged,
     )

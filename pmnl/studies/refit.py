@@ -1,17 +1,28 @@
 """A fit's settings, applied again to other data."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
+
+from pmnl.analysis.wald import Wald
 from pmnl.estimators.base import Method, Values
-from pmnl.fit.fit import Fit, check_request, fit_model
+from pmnl.fit.fit import Fit
+from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 
 
-def seeded(method: Any, seed: int) -> Any:
-    """The method with a task's own seed, if it takes one."""
-    takes_one = isinstance(method, Method) and hasattr(method, "random_seed")
-    return replace(method, random_seed=seed) if takes_one else method
+def _forget(start: dict, found: Wald) -> None:
+    """Take out what is at infinity, which no search would leave, and learned weights, which would
+    remember the rows that they were fitted to. The rest keep a refit near the same optimum."""
+    coordinates = found.coordinates
+    afresh = np.isinf(found.extended) | coordinates.redundant
+    afresh[[limit.coordinate for limit in found.limits if limit.path is not None]] = True
+    owners = np.array(coordinates.owners)
+    for name in dict.fromkeys(owners[afresh]):
+        del start[name]
+        if (coordinates.elements[owners == name] >= 0).all():
+            kept = coordinates.elements[(owners == name) & ~afresh]
+            start |= {coordinates.fixed.element_names[k]: found.natural[k] for k in kept}
 
 
 @dataclass(frozen=True)
@@ -26,12 +37,12 @@ class Refit:
 
     @classmethod
     def like(cls, fit: Fit) -> "Refit":
-        """From its estimates, unless some are at a limit, which no search would leave."""
-        endless = any(limit.path is not None for limit in getattr(fit.estimate, "limits", ()))
-        start = None if endless else fit.params
+        start = fit.params
+        if isinstance(fit.uncertainty, Wald):
+            _forget(start, fit.uncertainty)
         return cls.checked(fit.dm, fit.method, start, fit.estimate.objective.constants)
 
     def __call__(self, dm: DataModel, seed: int) -> Fit | None:
         """None if it did not converge, of which it has then warned."""
-        fit = fit_model(dm, seeded(self.method, seed), self.start, self.constants)
+        fit = fit_model(dm, self.method.seeded(seed), self.start, self.constants)
         return fit if fit.converged else None

@@ -14,7 +14,7 @@ _INSTEAD = ' Use kind="parametric".'
 
 def _label_columns(dm: DataModel, clusters: Clusters) -> list[Hashable]:
     """Columns whose relabelling makes each copy of a cluster new to every grouping."""
-    read = {dm.table.key(getattr(feature, "column", None)) for feature in dm.features}
+    read = {dm.table.key(feature.column) for feature in dm.features}
     chosen: list[Hashable] = []
     for grouping in clusters.groupings:
         free = [key for key in map(dm.table.key, grouping.columns) if key not in read]
@@ -34,7 +34,7 @@ class Resampler:
     def __init__(self, dm: DataModel, stratify: Hashable | None):
         clusters, table = Clusters(dm, individuals(dm)), dm.table
         clusters.require_several("A bootstrap by individual", _INSTEAD)
-        if clusters.are_rows and dm.model.graph.systems:
+        if dm.model.graph.systems and not individuals(dm):
             raise InputError(f"One individual's rows in an ODE cannot be resampled.{_INSTEAD}")
         self.dm, self.name, self.count = dm, clusters.name, clusters.count
         self._labels = {c: pd.factorize(table.column(c))[0] for c in _label_columns(dm, clusters)}
