@@ -19,6 +19,7 @@ import numpy as np
 from pmnl.backend.kernel import always_compiled
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.progress import progress
+from pmnl.seeds import generator_of
 
 # A worker spends seconds importing PyMC, so shorter jobs finish sooner without one.
 _TRIAL_SECONDS, _WORTH_WORKERS_SECONDS = 3.0, 30.0
@@ -65,15 +66,6 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Result:
         except Exception as raised:
             error = raised
     return Result(value, error, tuple(w.message for w in caught if isinstance(w.message, Warning)))
-
-
-def generator_of(random_seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(random_seed)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"`random_seed` must be a whole number of at least 0, not {random_seed!r}."
-        ) from None
 
 
 def _seeds(random_seed: Any, count: int) -> list[int]:

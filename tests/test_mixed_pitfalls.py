@@ -247,3 +247,34 @@ def test_the_formulas_need_not_name_what_only_an_effect_reads():
     model = one_way(lambda x, a, b, sigma, u: {"y": pm.Normal.dist(a + b * x + u, sigma)})
     found, usual = (fit(m, grouped(), nl.Laplace()) for m in (model, one_way()))
     assert found.loglik == approx(usual.loglik)
+
+
+def test_individuals_with_no_observation_do_not_move_a_gamma_effect():
+    def counts(
+        shape=nl.RealNumber(2.0, scale="log"),
+        rate=nl.RealNumber(2.0, scale="log"),
+        frailty=nl.RandomEffect(lambda shape: pm.Gamma.dist(shape, shape), column="id"),
+    ):
+        return {"y": pm.Poisson.dist(rate * frailty)}
+
+    dm = nl.DataModel(nl.model(counts), pd.DataFrame({"id": np.arange(120) // 3, "y": np.nan}))
+    frame = dm.simulate(None, 0)
+    masked = frame.assign(y=frame["y"].where(frame["id"] < 20))
+    with_empty, without = (
+        nl.fit_model(dm.with_data(f), nl.Laplace()) for f in (masked, frame[:60])
+    )
+    assert with_empty.loglik == approx(without.loglik, abs=1e-8)
+    assert with_empty.params == approx(without.params, rel=1e-6)
+
+
+def test_a_search_gets_past_the_holes_in_laplace_s_approximation():
+    """From this start, one individual's mode vanishes on the way, where the objective is -inf."""
+    from benchmarks.calls.models import CASES
+
+    case = CASES["hidden"]
+    dm = nl.DataModel(case.declare(), case.design(30), **case.layout)
+    dm = dm.with_data(dm.simulate(case.truth, 0))
+    switches = dm.model.fixed_effects.inverse([-1.7, -5.3, -0.7, -0.2, -1.4, -0.9, *[0] * 5])["P"]
+    start = {"P": switches, "mu": [-2.38, -2.25, 3.39], "sigma": 1.22, "omega": 0.27}
+    far, near = (nl.fit_model(dm, nl.Laplace(), s) for s in (start, case.truth))
+    assert far.loglik == approx(near.loglik, abs=1e-6)

@@ -29,7 +29,9 @@ def in_c(function, point):
 @pytest.mark.parametrize("saturation", [None, 0.02])
 def test_shuffled_rows_match_scipy(saturation):
     frame = (
-        random_schedule(1).query("ID % 2 == 0 and EVID != 3 and SS != 1").assign(S=saturation or 0.0)
+        random_schedule(1)
+        .query("ID % 2 == 0 and EVID != 3 and SS != 1")
+        .assign(S=saturation or 0.0)
     )
     seen = frame["DV"].notna().to_numpy()
     # Rows at one time keep their order, which has a meaning.

@@ -112,3 +112,23 @@ def test_psoriatic_arthritis_matches_msm(tmp_path):
     patient |= {"hieffusn": [0, 0], "ollwsdrt": [0, 0]}
     found = nl.load_fit(tmp_path / "psor.nc", damage).state_probabilities(patient).iloc[1]
     np.testing.assert_allclose(found, msm["from_state_1_after_10"], rtol=1e-4)
+
+
+def test_a_small_spread_of_correlated_effects_has_a_lower_end():
+    def two_effects(
+        age=nl.Covariate(),
+        Asym=nl.RealNumber(103.0),
+        R0=nl.RealNumber(-8.5),
+        lrc=nl.RealNumber(-3.3),
+        omega=nl.RealPSDMatrix(np.eye(2)),
+        sigma=nl.RealNumber(1.0, scale="log"),
+        eta=nl.RandomEffect(lambda omega: pm.MvNormal.dist(np.zeros(2), omega)),
+    ):
+        top = Asym + eta[0]
+        mean = top + (R0 - top) * np.exp(-np.exp(lrc + eta[1]) * age)
+        return {"height": pm.Normal.dist(mean, sigma)}
+
+    dm = nl.DataModel(nl.model(two_effects), read("loblolly")[0], "Seed", "age")
+    end = nl.fit_model(dm, nl.Laplace()).conf_int("eta_sd[1]").iloc[0]
+    assert end["lower_status"] == "closed"
+    assert 0.015 < end["lower"] < 0.02  # bracketed by fits with that SD held

@@ -87,7 +87,8 @@ def leave_out(draws: Draws, groupings: Iterable[Columns] = ()) -> tuple[LOO, Clu
             "to leave out. Use nl.cross_validate."
         )
     natural = natural[np.linspace(0, len(natural) - 1, min(most, len(natural))).astype(int)]
-    likelihood, parts = ClusterLikelihood(dm, clusters, rule_for_draws(dm)), []
+    likelihood = ClusterLikelihood(dm, clusters, rule_for_draws(dm))
+    parts: list[np.ndarray] = []
     with progress() as report:
         for points in np.array_split(natural, 20):
             report("Leaving out", len(parts), 20)

@@ -20,7 +20,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.tails import before_censoring, far_tail
 from pmnl.models.chain import AnyOutcome, ChainOutcome
-from pmnl.runner import generator_of
+from pmnl.seeds import generator_of
 
 _NUMBERS_AT_ONCE = 2**19
 _EVALUATIONS = 2**24  # of a distribution function, which sets how many scenarios are averaged

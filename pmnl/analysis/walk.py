@@ -153,6 +153,7 @@ class Walk:
         inside, outside, step, level = self.start, None, self.first_step, 0
         retries = 3
         for _ in range(_MOST_STEPS):
+            origin = inside
             if outside is None:
                 if inside.value == self._edge(side):
                     return inside.value, False
@@ -161,11 +162,14 @@ class Walk:
                 value = side * min(side * inside.value + step, side * self._edge(side))
             else:
                 value = _between(inside, outside, height, smooth=not self.optimum.kinked)
+                # The lag follows the slope at the end, best known at the nearer station.
+                if abs(outside.rise - height) < abs(inside.rise - height):
+                    origin = replace(inside, slope=outside.slope)
                 # A spring as soft as the first strides were long would barely move the quantity.
                 if outside.slope and np.isfinite(outside.slope):
                     reach = abs(outside.value - inside.value) + height / abs(outside.slope)
                     step = min(step, reach)
-            found = self.go(inside, value, step)
+            found = self.go(origin, value, step)
             outward = outside is None and side * found.value > abs(self.start.value)
             if outward and self.blur > 1e-4 and found.rise < height + 20 * self.blur:
                 return self._edge(side), False  # as far as arithmetic can follow it, it stays low

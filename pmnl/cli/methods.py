@@ -58,7 +58,7 @@ def _check(key: str, method: Any, dm: Any) -> None:
     from pmnl.estimators.posterior_target import refuse_too_many, require_priors
     from pmnl.likelihood.objective import Objective
 
-    priors, sampling = getattr(method, "priors", False), key in SAMPLERS
+    priors, sampling = method.priors, key in SAMPLERS
     if dm.effects is not None and key in ("mle", "map"):
         instead = "--method laplace" + " --priors" * priors
         raise InputError(f"It cannot integrate random effects out. Use {instead}, or mcmc.")

@@ -10,12 +10,13 @@ from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.estimators.optimiser import MAX_ITERATIONS, minimise, new_search, typical_sizes
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.differences import Secant
-from pmnl.likelihood.integrals import Rule
-from pmnl.likelihood.marginal import Evaluation, Marginal
+from pmnl.likelihood.integrals import EvenGrid, Gaussian, Rule
+from pmnl.likelihood.marginal import Evaluation, HoleError, Marginal
 from pmnl.likelihood.objective import Objective
 
 _UNITS_FOR_ROUGH = 8  # for each coordinate
 _ROUGH_STEPS = 40
+_RIDGE = 1.0
 
 
 def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
@@ -42,7 +43,7 @@ def _agrees(objective: Marginal, cold: Evaluation) -> bool:
     return gap < 1e-6 + 1e-11 * abs(cold.value)
 
 
-def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
+def _minimise(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
     """Minimise, and make sure that the value is the one that a cold evaluation gives."""
     hint, used = _approach(objective, start, min(_ROUGH_STEPS, max_iterations // 2))
     if hint is not None and objective.is_large:
@@ -67,6 +68,44 @@ def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: in
         where = objective.describe(objective.troubled)
         problems += (f"Nearby, the random effects of {where} have no well-defined mode.",)
     return replace(found, iterations=used + found.iterations, problems=problems)
+
+
+def _past_holes(objective: Marginal, start: np.ndarray) -> np.ndarray:
+    """Near the optimum of a cruder approximation that has no holes."""
+    rule = Gaussian(objective.integral.expected, _RIDGE)
+    crude = Marginal(objective.dm, rule, objective.priors, objective.constants, objective.sampling)
+    search = new_search(crude, typical_sizes(crude, start))
+    search.function = crude.rough
+    state = search.at(start)
+    search.calibrate(state)
+    if state.finite:
+        state = search.descend(state, np.ones(len(start), bool), tolerance=1e-2, most=100)
+    return state.point if np.isfinite(objective.evaluate(state.point, None).value) else start
+
+
+def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
+    """A search that falls into a hole starts once more, from beyond the holes."""
+    effects = objective.dm.effects
+    assert effects is not None
+    normal = all(effect.is_normal for effect in effects.graph.effects.values())
+    objective.wary = (
+        normal and len(effects.groups) == 1 and not isinstance(objective.integral, EvenGrid)
+    )
+    try:
+        return _minimise(objective, start, max_iterations)
+    except HoleError:
+        objective.forget()
+    try:
+        return _minimise(objective, start := _past_holes(objective, start), max_iterations)
+    except HoleError as hole:
+        problem = (
+            f"The search ran into a flaw of the approximation: the random effects of "
+            f"{objective.describe(hole.units)} have a mode with almost no curvature. Start "
+            "elsewhere, or use GridQuadrature() or MCMC()."
+        )
+    objective.forget()
+    objective.wary = False
+    return replace(_minimise(objective, start, 1), problems=(problem,))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,8 @@ class VI(Method):
                 int(generator.integers(2**30)),
                 lambda steps: report(f"ADVI: step {steps}"),
             )
-            (noise, proposal), parts = _heavy_tailed(self.draws, len(normal.centre), generator), []
+            noise, proposal = _heavy_tailed(self.draws, len(normal.centre), generator)
+            parts: list[tuple[np.ndarray, np.ndarray]] = []
             for block in np.array_split(noise, 20):
                 report("Checking the approximation", len(parts), 20)
                 parts.append(_weigh(target, normal.centre + block @ normal.root.T, generator))
@@ -117,8 +118,7 @@ def _weigh(
     if not isinstance(target, Marginal) or effects is None:
         return natural, -target(points, 0)[0]
     values, drawn = [], []
-    for found in map(target.evaluation, points):
-        noise = generator.standard_normal(effects.size)
-        values.append(found.value)
-        drawn.append(found.modes.effects + found.modes.factor.colour(noise))
+    for value, modes in map(target.value, points):
+        values.append(value)
+        drawn.append(modes.effects + modes.factor.colour(generator.standard_normal(effects.size)))
     return effects.long(natural, np.array(drawn)), target.log_base(points) - values

@@ -29,6 +29,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.importance import Sampled, importance_sample
 from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
+from pmnl.seeds import generator_of
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -213,8 +214,6 @@ class Fit(Summarised):
 
     def simulate(self, random_seed: Any = None) -> pd.DataFrame:
         """New data, as from `DataModel.simulate`, at the estimates or at one random draw."""
-        from pmnl.runner import generator_of
-
         generator = generator_of(random_seed)
         return next(simulations(self.dm, self.uncertainty.choose(generator), generator))
 
@@ -260,8 +259,6 @@ class Fit(Summarised):
     def marginal_likelihood(self, samples: int | None = None, random_seed: Any = 0) -> Sampled:
         """The true log-likelihood at the estimates by importance sampling: `loglik`, and its Monte
         Carlo `se`. By default `samples` is 4,000, or fewer on large data."""
-        from pmnl.runner import generator_of
-
         found = self.estimate
         if not (isinstance(found, Optimum) and isinstance(found.objective, Marginal)):
             raise InputError("Only a fit by Laplace, FOCEI or quadrature has an integral to check.")

@@ -115,9 +115,7 @@ class ClusterLikelihood:
         for group in self.dm.effects.groups:
             members = np.flatnonzero(group.grouping.codes >= 0)
             rows[joint.pattern.unit[group.index[0, group.grouping.codes[members]]]] = members
-        # With nothing observed the integral is 1, which Laplace's rule misses unless it is normal.
-        seen = np.isin(self.clusters.codes[rows], self.clusters.codes[observed_rows(self.dm)])
-        return joint, self._adder(rows) @ sparse.diags_array(seen * 1.0)
+        return joint, self._adder(rows) @ sparse.diags_array(joint.seen[:-1] * 1.0)
 
     def _integrals(self, natural: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
         (joint, to_clusters), values = self._joint, []
@@ -125,7 +123,7 @@ class ClusterLikelihood:
             for point in natural:
                 shared = [program(part.bound.shared).at(point) for part in joint.parts]
                 modes = joint.search(shared, guess)
-                found = self.rule(joint, shared, modes).values[:-1]
+                found = self.rule(joint, shared, modes, order=0).values[:-1]
                 values.append(to_clusters @ np.where(modes.failed, np.nan, -found))
                 if guess is None and not modes.failed.any():
                     guess = modes.effects

@@ -31,6 +31,7 @@ from pmnl.likelihood.terms import (
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.model import Model
 from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.seeds import generator_of
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -281,7 +282,7 @@ class DataModel(Summarised):
         from pmnl.likelihood.simulation import simulations
 
         natural = self.model.fixed_effects.flatten(params, "params", interior=False)[0]
-        return next(simulations(self, natural, np.random.default_rng(random_seed)))
+        return next(simulations(self, natural, generator_of(random_seed)))
 
     def summary(self) -> Summary:
         codes, labels = self.table.individuals

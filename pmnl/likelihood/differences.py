@@ -16,6 +16,12 @@ _FIRM, _VERY_FIRM = 1e-3, 0.05
 Change = Callable[[np.ndarray], np.ndarray]
 
 
+def _least_eigenvalue(hessian: np.ndarray) -> float:
+    """At unit diagonal."""
+    scale = np.sqrt(np.abs(hessian.diagonal())) + 1e-300
+    return float(np.linalg.eigvalsh(hessian / scale / scale[:, None])[0])
+
+
 class DifferencedHessian:
     """Differences whose steps adapt to the curvature, and are central close to an optimum.
 
@@ -68,7 +74,9 @@ class DifferencedHessian:
         sizes = np.where(self.has_units, np.maximum(np.abs(point), self._sizes), 1.0)
         if self.settled is not None:
             step, known = point - self.settled[0], self.settled[1] + prior
-            if step @ known @ step < _SAME and (np.abs(step) < _SAME_SHARE * sizes).all():
+            # Beside a curved ridge, a step can remove all the curvature that there seemed to be.
+            share = min(_SAME_SHARE, _least_eigenvalue(known) / 50)
+            if step @ known @ step < _SAME and (np.abs(step) <= share * sizes).all():
                 return known
         longest = np.where(self.has_units, 1e-3, 1e-4) * sizes
         rows, used, steps = self._one_sided(change, point, longest)
@@ -78,9 +86,9 @@ class DifferencedHessian:
         scale = np.sqrt(np.abs((rows + prior).diagonal())) + 1e-300
 
         def firmness() -> float:
-            whole = ((rows + rows.T) / 2 + prior) / scale / scale[:, None]
+            whole = (rows + rows.T) / 2 + prior
             tight = np.isfinite(whole).all() and (_STEP / scale < 10 * longest).all()
-            return np.linalg.eigvalsh(whole)[0] if tight else 0.0
+            return _least_eigenvalue(whole) if tight else 0.0
 
         inside = (point > self.box[0]) & (point < self.box[1])
         if ((gradient / scale)[inside] ** 2).sum() < _NEAR:

@@ -46,7 +46,7 @@ class Effects:
             columns = tuple(dm.primary_id if c is None else dm.table.key(c) for c in effect.columns)
             if None in columns:
                 raise DataError(
-                    f"Give {effect.name!r} a `column=`, or the DataModel a `primary_id`."
+                    f"{effect.name!r} has no grouping. Give it a `column=`, or set `primary_id`."
                 )
             shared.setdefault(columns, []).append(effect)
         used = np.concatenate(

@@ -1,7 +1,8 @@
 """Ways to integrate the effects out, given their modes.
 
 Each gives the negative log of every unit's integral, and how that changes with the curvature at the
-mode and with the joint density. `Marginal` makes the exact gradient of those.
+mode and with the joint density. `Marginal` makes the exact gradient of those. At `order` 0,
+only the values are meant.
 """
 
 from dataclasses import dataclass
@@ -37,16 +38,26 @@ def gaussian_volume(joint: Joint, factor: Factor) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Laplace's approximation; with the `expected` information for the Hessian, FOCEI."""
+    """Laplace's approximation; with the `expected` information for the Hessian, FOCEI.
+
+    A `ridge` on the Hessian's diagonal makes it a cruder function that has no holes.
+    """
 
     expected: bool = False
+    ridge: float = 0.0
 
     @property
     def name(self) -> str:
         return "FOCEI" if self.expected else "Laplace"
 
-    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+    def __call__(
+        self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
+    ) -> Integral:
         factor = joint.curved(modes)
+        if self.ridge:
+            entries = modes.curvature.copy()
+            entries[joint.pattern.diagonal] += self.ridge
+            factor = Factor(joint.pattern, entries)
         return Integral(modes.values + gaussian_volume(joint, factor), factor.inverse() / 2)
 
 
@@ -66,6 +77,7 @@ def _sum_nodes(
     root: np.ndarray,
     points: np.ndarray,
     log_weights: np.ndarray,
+    order: int,
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
     """Sum each unit's density at ``centre + root' z``, over the `points` z.
 
@@ -82,7 +94,7 @@ def _sum_nodes(
     for span in (slice(k, k + step) for k in range(0, len(points), step)):
         offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
         results = [
-            part.values(part.slots(values, centre + offsets), 1)
+            part.values(part.slots(values, centre + offsets), order)
             for part, values in zip(joint.parts, shared, strict=True)
         ]
         joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
@@ -92,7 +104,7 @@ def _sum_nodes(
         fade, least = np.exp(lower - least), lower
         shares = np.exp(least[:, None] - joints)
         mass, moment = mass * fade + shares.sum(axis=1), moment * fade[:-1]
-        for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)):
+        for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)) if order else ():
             share = shares[joint.owners[k]].T[..., None]
             weighted = np.where(share > 0, share * result[..., 1:], 0.0)
             slopes[k] = slopes[k] * fade[joint.owners[k], None] + weighted.sum(axis=0)
@@ -118,11 +130,13 @@ class Quadrature:
     def name(self) -> str:
         return f"{self.nodes}-node quadrature"
 
-    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+    def __call__(
+        self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
+    ) -> Integral:
         factor = joint.curved(modes)
         root, width = factor.root, len(factor.root)
         grid = _hermite_grid(self.nodes, width)
-        mass, slopes, moment = _sum_nodes(joint, shared, modes, modes.effects, root, *grid)
+        mass, slopes, moment = _sum_nodes(joint, shared, modes, modes.effects, root, *grid, order)
         # The derivative of a Cholesky factor keeps one triangle, and half of the diagonal.
         pull = np.einsum("kib,ijb->kjb", root, moment) - np.eye(width)[..., None]
         pull *= (np.triu(np.ones((width, width))) - np.eye(width) / 2)[..., None]
@@ -148,7 +162,9 @@ class EvenGrid:
         narrowest = modes.hessian[joint.pattern.diagonal].max() ** -0.5
         return 1 + int(np.ceil(2 * _REACH * 0.6 / narrowest))
 
-    def __call__(self, joint: Joint, shared: list[np.ndarray], modes: Modes) -> Integral:
+    def __call__(
+        self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
+    ) -> Integral:
         width, (line, gap) = (
             joint.pattern.width,
             np.linspace(-_REACH, _REACH, self.nodes, retstep=True),
@@ -156,7 +172,7 @@ class EvenGrid:
         points = np.array(list(product(line, repeat=width)))
         grid = points, np.full(len(points), width * np.log(gap))
         root = np.repeat(np.eye(width)[..., None], joint.pattern.count, axis=2)
-        mass, slopes, _ = _sum_nodes(joint, shared, modes, 0 * modes.effects, root, *grid)
+        mass, slopes, _ = _sum_nodes(joint, shared, modes, 0 * modes.effects, root, *grid, order)
         for part, slope in zip(joint.parts, slopes, strict=True):
             slope[:, slope.shape[1] - part.width :] = 0.0
         return Integral(modes.values - mass, np.zeros(len(modes.hessian)), slopes)

@@ -17,6 +17,7 @@ from pmnl.likelihood.integrals import Rule
 from pmnl.likelihood.modes import Joint, Modes
 from pmnl.likelihood.objective import Objective, in_coordinates
 
+_WIDEST = 25.0  # a standard normal effect's variance given the data, which should shrink it
 _LARGE = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
 
 
@@ -39,11 +40,19 @@ class Evaluation:
         return self.modes.effects + np.clip(self.drift @ (point - self.point), -2, 2)
 
 
+class HoleError(Exception):
+    """Where a unit's mode is about to vanish, its curvature falls to 0 and Laplace's approximation
+    to the likelihood rises without limit. That draws a search in, and is no optimum."""
+
+    def __init__(self, point: np.ndarray, units: np.ndarray):
+        self.point, self.units = point, units
+
+
 class Marginal(Objective):
     """An `Objective` whose likelihood is an `integral` over the effects.
 
     Searches for the modes start from those of the best point so far, the `anchor`, until it is
-    `frozen`; or from zero if `cold`.
+    `frozen`; or from zero if `cold`. If `wary`, a best point in a hole raises `HoleError`.
     """
 
     has_hessian = False
@@ -68,7 +77,7 @@ class Marginal(Objective):
         self._prior = Composite(self.base, [], (), self.coordinates.size)
         self.anchor: Evaluation | None = None
         self.troubled: np.ndarray | None = None  # the units that failed since the anchor was set
-        self.frozen = self.cold = False
+        self.frozen = self.cold = self.wary = False
         self._best = np.inf
         self.is_large = dm.nobs >= _LARGE
         self._hessian = DifferencedHessian(self.box, self.coordinates.has_units, self.is_large)
@@ -111,7 +120,8 @@ class Marginal(Objective):
         # The modes move with the parameters as the implicit function theorem says.
         drift = -modes.factor.solve(cross) if size else cross
         scores += joint.effects_to_units @ (pull[:, None] * drift)
-        value = integral.values.sum() + pull @ modes.step
+        scores[~joint.seen] = 0.0
+        value = integral.values[joint.seen].sum() + pull @ modes.step
         return Evaluation(point.copy(), float(value), scores, modes, drift, modes.failed)
 
     def _at(self, point: np.ndarray) -> tuple[Evaluation, list[np.ndarray]]:
@@ -123,7 +133,24 @@ class Marginal(Objective):
             self.troubled = found.failed
         if not self.frozen and found.value + prior[0] < self._best:
             self.anchor, self._best, self.troubled = found, found.value + prior[0], None
+            if self.wary and (variances := self._variances(found)).max() > _WIDEST:
+                raise HoleError(point, self.joint.pattern.by_unit(variances > _WIDEST) > 0)
         return found, prior
+
+    def _variances(self, at: Evaluation) -> np.ndarray:
+        """Of each entry of U, given the data."""
+        pattern, variances = self.joint.pattern, np.empty(len(at.modes.effects))
+        inverse = self.joint.curved(at.modes).inverse()
+        variances[pattern.rows[pattern.diagonal]] = inverse[pattern.diagonal]
+        return variances
+
+    def value(self, point: np.ndarray) -> tuple[float, Modes]:
+        """The negative log-likelihood alone, and the modes."""
+        joint, shared = self.joint, self.shared(point)
+        with np.errstate(all="ignore"), joint.pattern.threads():
+            modes = joint.search(shared, self.anchor.guess(point) if self.anchor else None)
+            values = self.integral(joint, shared, modes, order=0).values[joint.seen]
+        return np.inf if modes.failed.any() else float(values.sum()), modes
 
     def evaluation(self, point: np.ndarray) -> Evaluation:
         return self._at(point)[0]
@@ -132,6 +159,11 @@ class Marginal(Objective):
         """Forget the modes found so far. With no `anchor` to go on from, stay `cold`."""
         self.anchor, self._best, self.cold = anchor, np.inf, anchor is None
         self._hessian.settled = None
+
+    def forget(self) -> None:
+        """Be as before any evaluation."""
+        self.restart(None)
+        self.cold = False
 
     @np.errstate(all="ignore")
     def __call__(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:

@@ -19,7 +19,8 @@ from pmnl.fit.fit import Fit
 from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.marginal import Marginal
-from pmnl.runner import count_failures, generator_of, run, warn_of_failures
+from pmnl.runner import count_failures, run, warn_of_failures
+from pmnl.seeds import generator_of
 from pmnl.studies.cutoffs import maximiser
 from pmnl.studies.folds import Folds, by_individual, forward_in_time
 from pmnl.studies.refit import Refit
