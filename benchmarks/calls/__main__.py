@@ -41,15 +41,14 @@ def _measure(model: str, size: int, calls: Iterable[str]) -> dict[str, Measured]
 
 
 def _run(models: list[str], sizes: list[int], calls: list[str]) -> Results:
-    """A call that is sure to pass the limit at the next size is not tried there."""
+    """A call that is stopped at one size is not tried at a larger one."""
     results: Results = {}
     for model in models:
         slow: dict[str, Measured] = {}
         for size in sizes:
             found = _measure(model, size, [call for call in calls if call not in slow])
             results[model, size] = slow | found
-            over = {"first": math.inf, "repeat": math.inf, "megabytes": math.nan}
-            slow |= {k: m._replace(**over) for k, m in found.items() if m.repeat > LIMIT / 3}
+            slow |= {call: row for call, row in found.items() if math.isinf(row.first)}
             _full_table(model, size, results[model, size])
     return results
 
@@ -70,7 +69,7 @@ def _full_table(model: str, size: int, found: dict[str, Measured]) -> None:
             m.call,
             _seconds(m.first),
             _seconds(m.repeat) + "*" * (not m.converged),
-            f"{m.megabytes:.0f}",
+            f"{max(m.megabytes, 0):.0f}",
         )
         for m in found.values()
     ]
@@ -95,7 +94,7 @@ def _overview(results: Results, models: list[str], usual: int, large: int) -> No
             figures = [f"{max(growth, 1):.0f}×", f"{max(peak, 0):.0f}"] if done else ["", ""]
             rows.append([call, *cells, figures[0] + "†" * over, figures[1]])
     _table(rows)
-    print(f"* did not converge. † a model that is past {LIMIT} s at the larger size.\n")
+    print(f"* did not converge. † a model that has no time at the larger size.\n")
 
 
 def _start_up() -> None:

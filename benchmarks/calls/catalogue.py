@@ -160,11 +160,11 @@ CALLS: dict[str, Callable[[Session], Any]] = {
     "loo": lambda s: s.draws.loo(),
     "compare": lambda s: str(nl.compare([s.fit, s.draws])),
     "save draws": lambda s: s.draws.save(s.folder / "draws.nc"),
-    "prior_bound_study, 2 × 2": Session.prior_bounds,
-    "cutoff_study, posteriors": lambda s: (
+    "prior_bound_study, short chains": Session.prior_bounds,
+    "cutoff_study, short chains": lambda s: (
         s["MCMC"] and s.study(nl.cutoff_study, posterior=_brief())
     ),
-    "plot_cutoff_curves": lambda s: _drawn(nl.plot_cutoff_curves(s["cutoff_study, posteriors"])),
-    "plot_cutoff_pairs": lambda s: _drawn(nl.plot_cutoff_pairs(s["cutoff_study, posteriors"])),
+    "plot_cutoff_curves": lambda s: _drawn(nl.plot_cutoff_curves(s["cutoff_study, short chains"])),
+    "plot_cutoff_pairs": lambda s: _drawn(nl.plot_cutoff_pairs(s["cutoff_study, short chains"])),
     "pmnl fit": Session.command,
 }

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pmnl as nl
 from benchmarks.calls.catalogue import CALLS, Session, Skipped
 
-LIMIT = 30  # seconds for one call
+LIMIT = 20  # seconds for one call
 _NEEDED = ("read_table", "model", "DataModel", "fit_model")
 
 
@@ -69,8 +69,8 @@ def measure(session: Session, name: str) -> Measured | None:
     peak, repeat = _resident("VmHWM:") - before, first
     if result is not None:
         session.results[name] = result
-    if first < LIMIT / 3:
-        repeats = 3 if first < 0.5 else 1
+    if first < LIMIT / 4:  # otherwise the first stands for both
+        repeats = 3 if first < 0.2 else 1
         repeat = min(_timed(lambda: CALLS[name](session))[0] for _ in range(repeats))
     return Measured(name, first, repeat, peak, getattr(result, "converged", True))
 

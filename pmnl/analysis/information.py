@@ -23,7 +23,8 @@ from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _SIMULATIONS = 200_000  # in all, for a multivariate outcome that is not normal
-_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov or mixed model
+_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov model
+_UNITS = 5000  # and for a mixed one, which leaves an error of 1 to 2% in a bound
 _NUMBERS_AT_ONCE = 2**21
 _FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
 
@@ -119,7 +120,7 @@ def _marginal_scores(
         )
         if np.isnan(scores[-1]).any():
             raise InputError("At these values, the random effects of a simulation have no mode.")
-        if len(scores) * len(scores[0]) > _CHAINS:
+        if len(scores) * len(scores[0]) > _UNITS:
             break
     return [part / np.sqrt(len(scores)) for part in scores]
 
