@@ -113,7 +113,7 @@ class MCMC(Method):
             diagnostics = _diagnose(objective, long)
             if self.draws or divergences:
                 break
-            draws = min(most, int(have * self._shortfall(diagnostics, points[..., plain]))) - have
+            draws = min(most, round(have * self._shortfall(diagnostics, points[..., plain]))) - have
             if draws <= 0:
                 break
         settings = {"runs": run, "target_accept": target, "divergences": divergences}
@@ -138,9 +138,11 @@ class MCMC(Method):
             kurtosis = ((centred / centred.std(axis=(0, 1))) ** 4).mean(axis=(0, 1))
         if (long := kurtosis > _LONG_TAIL).any():
             spread = array_stats().ess(np.moveaxis(points[..., long], -1, 0), method="sd").min()
-            factors += [self.ess / spread, 5 * self.ess / points.shape[1]]
+            factors.append(self.ess / spread)
         worst = float(np.max(np.nan_to_num(factors, nan=10.0)))
-        return 1.0 if worst <= 1 else min(10.0, max(1.5, 1.3 * worst))
+        # An effective size is a noisy estimate, so aim past it; the floor for long tails is exact.
+        floor = 5 * self.ess / points.shape[1] if long.any() else 1.0
+        return min(10.0, max(1.0, floor) if worst <= 1 else max(1.5, 1.3 * worst, floor))
 
     def _problems(self, diagnostics: pd.DataFrame, divergences: int) -> list[str]:
         problems = []

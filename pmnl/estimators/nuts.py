@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pmnl import collector
 from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import thread_count
 from pmnl.backend.native import NativeGradient
@@ -51,8 +52,9 @@ def sample(
 
     Unless it `may_diverge`, a run is given up at its first divergence, and gives None.
     """
-    import nutpie
-    from nutpie.compile_pymc import CompiledPyMCModel
+    with collector.paused():
+        import nutpie
+        from nutpie.compile_pymc import CompiledPyMCModel
 
     model = CompiledPyMCModel(
         dims={},
