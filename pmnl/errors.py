@@ -53,3 +53,8 @@ def check_fraction(name: str, value: Any) -> None:
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
     if value not in list(choices):
         raise InputError(unknown(name, value, choices))
+
+
+def as_list(given: Any) -> list:
+    """An argument that is one thing, such as a name, or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -121,7 +121,7 @@ def test_bad_input(orange_fits):
         mu=nl.RealVector(np.zeros(20)),
     )
     for found, options, message in [
-        (mle.dm, {}, "must be a Fit"),
+        (mle.dm, {}, "Expected one Fit"),
         (orange_fits["MCMC"], {}, "Draws already"),
         (mle, {"kind": "parametrik"}, "Did you mean 'parametric'"),
         (mle, {"stratify": "age"}, "constant within Tree"),

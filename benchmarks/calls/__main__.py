@@ -94,7 +94,7 @@ def _overview(results: Results, models: list[str], usual: int, large: int) -> No
             figures = [f"{max(growth, 1):.0f}×", f"{max(peak, 0):.0f}"] if done else ["", ""]
             rows.append([call, *cells, figures[0] + "†" * over, figures[1]])
     _table(rows)
-    print(f"* did not converge. † a model that has no time at the larger size.\n")
+    print("* did not converge. † a model that has no time at the larger size.\n")
 
 
 def _start_up() -> None:

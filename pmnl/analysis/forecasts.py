@@ -10,7 +10,7 @@ from pmnl.analysis.markov import Smoothed, as_numbers
 from pmnl.analysis.posterior import BAND_DRAWS
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.uncertainty import Function, Uncertainty, pieces
-from pmnl.errors import InputError, listing
+from pmnl.errors import InputError, as_list, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.states import States
 from pmnl.models.chain import ChainOutcome
@@ -21,8 +21,7 @@ def outcome_columns(dm: DataModel, outcome: str | Iterable[str] | None) -> list[
     outcomes, chosen = dm.model.outcomes, []
     columns = {name: list(map(str, found.columns)) for name, found in outcomes.items()}
     every = [column for own in columns.values() for column in own]
-    many = isinstance(outcome, Iterable) and not isinstance(outcome, str)
-    for name in every if outcome is None else outcome if many else [str(outcome)]:
+    for name in every if outcome is None else map(str, as_list(outcome)):
         chosen += columns.get(name) or [resolve(dm, name).name]
     if not chosen or (others := [name for name in chosen if name not in every]):
         problem = f"{listing(others)} is not observed" if chosen else "`outcome` is empty"

@@ -16,16 +16,12 @@ from pmnl.data.dates import Clock
 from pmnl.data.delimited import read_text
 from pmnl.data.frames import Names
 from pmnl.data.grid import Grid
-from pmnl.errors import DataError, InputError, check_count, unknown
+from pmnl.errors import DataError, InputError, as_list, check_count, unknown
 
 
 def _refuse_unused(reason: str, **options: Any) -> None:
     for name in (name for name, value in options.items() if value is not None):
         raise InputError(f"`{name}` {reason}.")
-
-
-def _as_list(given: Any) -> list:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _grid(path: Any, sep: Any, decimal: str | None, encoding: str | None, sheet: Any) -> Grid:
@@ -119,7 +115,7 @@ def read_table(
         raise InputError(f'`comment` must be text, such as "#", not {comment!r}.')
     if header is not None:
         check_count("header", header)
-    skipped = None if skip is None else _as_list(skip)
+    skipped = None if skip is None else as_list(skip)
     for line in skipped or ():
         check_count("skip", line)
     dating: dict[str, Any] = {"unit": unit, "origin": origin, "origin_by": origin_by}
@@ -130,7 +126,7 @@ def read_table(
 
     grid = _grid(path, sep, decimal, encoding, sheet)
     names, body = locate(grid, header, skipped, comment)
-    columns = _columns(grid, names, body, [] if missing is None else _as_list(missing))
+    columns = _columns(grid, names, body, [] if missing is None else as_list(missing))
 
     def refuse(name: str, row: Any, problem: str) -> NoReturn:
         cell = columns[name].text[int(row)].as_py() or ""

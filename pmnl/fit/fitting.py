@@ -8,13 +8,12 @@ from pmnl.analysis.values import Named, off_edges
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Method, Values
 from pmnl.fit.fit import Fit
-from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.data_model import DataModel, check_data_model
 
 
 def check_request(dm: DataModel, method: Method, start: Values) -> Values:
     """Gives `start`, less any of an earlier fit's estimates that no search can start from."""
-    if not isinstance(dm, DataModel):
-        raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
+    check_data_model(dm)
     if not isinstance(method, Method):
         raise InputError(f"The method must be one such as nl.MLE() or nl.MCMC(), not {method!r}.")
     if isinstance(start, Named):

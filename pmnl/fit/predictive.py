@@ -12,7 +12,7 @@ from pmnl.analysis.scenarios import conditional_draws, own_stream
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import InputError, check_count
 from pmnl.fit import inference_data
-from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.data_model import DataModel, check_data_model
 from pmnl.likelihood.prior_draws import draw_priors
 from pmnl.likelihood.simulation import replicates
 
@@ -44,8 +44,7 @@ def prior_predictive(dm: DataModel, draws: int = 500, random_seed: Any = None) -
     Each prior is cut off at its parameter's bounds, as in MCMC, and must be proper. Data with no
     values are a design to fill in, as in `DataModel.simulate`.
     """
-    if not isinstance(dm, DataModel):
-        raise InputError(f"Expected a DataModel, such as `fit.dm`, not {type(dm).__name__}.")
+    check_data_model(dm)
     _check_draws(dm, draws)
     fixed, generator = dm.model.fixed_effects, own_stream(random_seed)
     natural = draw_priors(fixed, draws, generator)

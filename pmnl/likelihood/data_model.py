@@ -324,3 +324,11 @@ class DataModel(Summarised):
             facts["dates read as"] = self.table.clock
         outcomes = outcomes if self.layout.cens_col is not None else outcomes.iloc[:, :2]
         return Summary(f"Data for {self.model.name}", facts=facts, tables={"Outcomes": outcomes})
+
+
+def check_data_model(dm: Any) -> None:
+    if not isinstance(dm, DataModel):
+        raise InputError(
+            "The first argument must be a DataModel, from nl.DataModel(model, frame) or `fit.dm`; "
+            f"not {type(dm).__name__}."
+        )

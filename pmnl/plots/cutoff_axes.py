@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from pmnl.errors import InputError
+from pmnl.errors import InputError, as_list
 from pmnl.plots import canvas
-from pmnl.plots.series import as_list
 from pmnl.studies.cutoff_result import CutoffStudy
 
 

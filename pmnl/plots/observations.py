@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pmnl.analysis.prediction import density
-from pmnl.errors import InputError
+from pmnl.errors import InputError, as_list
 from pmnl.fit.compare import Fits, labelled
 from pmnl.fit.fit import Fit
 from pmnl.models.outcome import LEFT, RIGHT
 from pmnl.plots import canvas
-from pmnl.plots.series import Series, as_list, choose_individuals, choose_outcomes, individual_title
+from pmnl.plots.series import Series, choose_individuals, choose_outcomes, individual_title
 
 _USUAL_PANELS = 12
 _MOST_BARS = 60

@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 from pmnl.analysis.profile import Profile
 from pmnl.analysis.targets import select
 from pmnl.display import cell
-from pmnl.errors import InputError
+from pmnl.errors import InputError, as_list
 from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
-from pmnl.plots.series import as_list
 
 
 def _profiles(source: Any, names: Any, level: float | None) -> list[Profile]:

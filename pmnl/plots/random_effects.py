@@ -8,11 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pmnl.errors import InputError, check_choice, unknown
+from pmnl.errors import InputError, as_list, check_choice, unknown
 from pmnl.fit.compare import Fits, labelled
 from pmnl.likelihood.data_model import DataModel
 from pmnl.plots import canvas
-from pmnl.plots.series import as_list
 
 _MOST_LABELS, _MOST_BARS = 30, 300
 

@@ -11,7 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.dynamics.ode import Solve
-from pmnl.errors import InputError, unknown
+from pmnl.errors import InputError, as_list, unknown
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.dynamics import clock_restarts
 from pmnl.models.chain import ChainOutcome
@@ -19,11 +19,6 @@ from pmnl.models.outcome import LEFT, RIGHT
 
 _GRID = 160
 MARKS = {0: ("observed", "o"), LEFT: ("at or below", "v"), RIGHT: ("at or above", "^")}
-
-
-def as_list(chosen: Any) -> list:
-    many = isinstance(chosen, Iterable) and not isinstance(chosen, str)
-    return list(chosen) if many else [chosen]
 
 
 def choose_outcomes(dm: DataModel, outcome: Any) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import Scalars, Target, select
 from pmnl.errors import InputError, check_choice, check_count
-from pmnl.fit.fit import Fit
+from pmnl.fit.fit import Fit, check_fit
 from pmnl.likelihood.clusters import Clusters
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.simulation import simulations
@@ -114,8 +114,7 @@ def bootstrap(
     n_jobs
         The number of processes. By default every core is used if the job proves long.
     """
-    if not isinstance(fit, Fit):
-        raise InputError("The first argument must be a Fit, from nl.fit_model.")
+    check_fit(fit)
     original = fit.uncertainty
     if not isinstance(original, Profiled):
         raise InputError("Draws already show their spread. Bootstrap a fit by an optimiser.")

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pmnl.errors import DataError, InputError, unknown
-from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.data_model import DataModel, check_data_model
 
 Cutoffs = Iterable[float] | Mapping[Any, float] | float
 
@@ -22,8 +22,7 @@ class Schedule:
 
     @classmethod
     def read(cls, dm: DataModel, cutoffs: Cutoffs) -> "Schedule":
-        if not isinstance(dm, DataModel):
-            raise InputError("The first argument must be a DataModel: nl.DataModel(model, frame).")
+        check_data_model(dm)
         if dm.time_col is None:
             raise DataError("Cutoffs are times, so the DataModel needs `time_col=`.")
         if isinstance(cutoffs, Mapping):

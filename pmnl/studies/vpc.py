@@ -12,7 +12,7 @@ from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.scenarios import own_stream
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, check_count, check_fraction
-from pmnl.fit.fit import Fit
+from pmnl.fit.fit import Fit, check_fit
 from pmnl.likelihood.simulation import replicates
 from pmnl.models.chain import ChainOutcome
 from pmnl.progress import progress
@@ -119,8 +119,7 @@ def vpc(
     simulations
         By default 500, falling to 100 on large data.
     """
-    if not isinstance(fit, Fit):
-        raise InputError(f"Expected one Fit, from nl.fit_model, not {type(fit).__name__}.")
+    check_fit(fit)
     dm, levels = fit.dm, list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
     if not levels:
         raise InputError("`quantiles` is empty. Give at least one, such as [0.5].")
