@@ -69,7 +69,10 @@ def fit_normal(
 ) -> tuple[Normal, int, bool]:
     """Start from `normal`. Gives the answer, the steps taken, and whether it had settled."""
     gradient, rate = _Standardised(slope, normal), pytensor.shared(_FAR)
-    size, unit = len(normal.centre), np.log(np.e - 1)  # PyMC keeps each SD as its inverse softplus
+    size, unit = (
+        len(normal.centre),
+        np.log(np.expm1(1)),
+    )  # PyMC keeps each SD as its inverse softplus
     with interpreted():
         family, step = _stepper(gradient, rate, seed)
         mean, spread = family.shared_params["mu"], family.shared_params.get("L_tril")
