@@ -12,7 +12,7 @@ from pmnl.analysis.wald import Wald
 from pmnl.backend.rows import row_function
 from pmnl.data.layout import Observations
 from pmnl.display import Summarised, Summary
-from pmnl.errors import InputError, listing
+from pmnl.errors import InputError, as_list, listing
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.expectation import rules
 from pmnl.likelihood.integrals import Gaussian
@@ -201,10 +201,7 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
     """
     fixed = dm.model.fixed_effects
     natural = fixed.flatten(at, "at", interior=False)[0]
-    spans = [
-        fixed.locate(name, "for `known`")[1]
-        for name in ([known] if isinstance(known, str) else known)
-    ]
+    spans = [fixed.locate(name, "for `known`")[1] for name in as_list(known)]
     held = {fixed.element_names[k]: natural[k] for span in spans for k in range(fixed.size)[span]}
     coordinates = fixed.coordinates(constants=held)
     point, size = coordinates.forward(natural), coordinates.size

@@ -13,7 +13,7 @@ from pmnl.backend.expressions import PARAMETER, Expr, apply, variable
 from pmnl.backend.opaque import pointwise
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
-from pmnl.errors import InputError, unknown
+from pmnl.errors import InputError, as_list, unknown
 from pmnl.models.model import Model
 from pmnl.models.operators import plain_operators
 from pmnl.parameters.arguments import wanted_by
@@ -75,7 +75,7 @@ def select(model: Model, names: str | Iterable[str] | None) -> list[Target]:
         every = select(model, [*reported, *model.derived])
         return [t for t in every if t.element is None or forms[t.element].depends]
     targets = []
-    for name in [names] if isinstance(names, str) else names:
+    for name in as_list(names):
         whole = str(name).partition("[")[0] if name not in model.quantities else name
         if whole in model.derived:
             elements = model.elements(whole)

@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.backend.lowering import lower, register
 from pmnl.dynamics.system import MOST_STATES, TIME, solution, states
-from pmnl.errors import ModelError, listing, unknown
+from pmnl.errors import ModelError, as_list, listing, unknown
 from pmnl.parameters.arguments import wanted_by
 
 # Gives the symbol that says, for a system, which point of which individual's schedule a row is.
@@ -135,7 +135,7 @@ def ode(
     names = list(initial)
     time, symbols = pt.dscalar(), {name: pt.dscalar() for name in names}
     wanted = wanted_by(rhs, names, skip=1)
-    accumulate = [accumulate] if isinstance(accumulate, str) else list(accumulate)
+    accumulate = as_list(accumulate)
     for name in (*wanted, *accumulate):
         if name not in names:
             raise ModelError(unknown("state", name, names, "in `initial`"))

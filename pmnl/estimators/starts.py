@@ -41,9 +41,10 @@ def _ranges(objective: Objective, ranges: Mapping[str, Any]) -> tuple[np.ndarray
         ends[:, span], given[span] = (low, high), True
     found = coordinates.forward(ends)
     usable = (coordinates.elements >= 0) & np.isfinite(found).all(axis=0)
-    if len(bad := np.flatnonzero(~usable & np.append(given, False)[coordinates.elements])):
+    given = np.append(given, False)[coordinates.elements]
+    if len(bad := np.flatnonzero(~usable & given)):
         raise InputError(f"The range of {coordinates.names[bad[0]]!r} must be finite on its scale.")
-    return np.where(usable, found, np.nan), np.append(given, False)[coordinates.elements]
+    return np.where(usable, found, np.nan), given
 
 
 def _around(objective: Objective, start: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -44,8 +44,8 @@ class HoleError(Exception):
     """Where a unit's mode is about to vanish, its curvature falls to 0 and Laplace's approximation
     to the likelihood rises without limit. That draws a search in, and is no optimum."""
 
-    def __init__(self, point: np.ndarray, units: np.ndarray):
-        self.point, self.units = point, units
+    def __init__(self, units: np.ndarray):
+        self.units = units
 
 
 class Marginal(Objective):
@@ -134,7 +134,7 @@ class Marginal(Objective):
         if not self.frozen and found.value + prior[0] < self._best:
             self.anchor, self._best, self.troubled = found, found.value + prior[0], None
             if self.wary and (variances := self._variances(found)).max() > _WIDEST:
-                raise HoleError(point, self.joint.pattern.by_unit(variances > _WIDEST) > 0)
+                raise HoleError(self.joint.pattern.by_unit(variances > _WIDEST) > 0)
         return found, prior
 
     def _variances(self, at: Evaluation) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from pmnl.analysis.uncertainty import FAILED, End, interval_table, unclosed
 from pmnl.analysis.wald import normal_quantile, student_quantile
 from pmnl.display import Summarised, Summary
-from pmnl.errors import InputError, check_choice, check_fraction, listing, unknown
+from pmnl.errors import InputError, as_list, check_choice, check_fraction, listing, unknown
 from pmnl.runner import count_failures
 
 _FEW_UNITS = 20
@@ -103,7 +103,7 @@ class Bootstrap(Summarised):
         check_fraction("level", level)
         check_choice("method", method, ["bca", "percentile"])
         known, chosen = list(self.estimates.columns), []
-        for name in known if names is None else [names] if isinstance(names, str) else names:
+        for name in known if names is None else as_list(names):
             if not (own := [k for k in known if name in (k, k.partition("[")[0])]):
                 raise InputError(unknown("parameter or quantity", name, known, "in this bootstrap"))
             chosen += own

@@ -11,7 +11,7 @@ from pmnl.analysis.information import cramer_rao
 from pmnl.analysis.targets import select
 from pmnl.analysis.values import estimate_table
 from pmnl.analysis.wald import normal_quantile
-from pmnl.errors import InputError, check_fraction, listing
+from pmnl.errors import InputError, as_list, check_fraction, listing
 from pmnl.estimators.base import Method, Values
 from pmnl.estimators.laplace import Laplace
 from pmnl.estimators.mle import MLE
@@ -135,7 +135,7 @@ def cutoff_study(
     """
     schedule = Schedule.read(dm, cutoffs)
     check_fraction("level", level)
-    known = (known,) if isinstance(known, str) else tuple(known)
+    known = tuple(as_list(known))
     for name in known:
         dm.model.fixed_effects.locate(name, "for `known`")
     start = check_request(dm, maximiser(dm), start)
