@@ -1,18 +1,16 @@
 """Summaries of posterior draws, and the prior's part in them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pmnl.analysis.prior_share import PriorShare
 from pmnl.analysis.targets import Scalars, Target
 from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces
 from pmnl.estimators.base import Draws
 
 BAND_DRAWS = 8000
-# An end is the prior's when more than this share of the posterior lies in the last tenth of the
-# way from the median to the prior's edge.
-_EDGE_SHARE = 0.005
+_PRIORS = 0.5  # the share past which an end owes more to the prior than to the data
 
 
 class Posterior(Uncertainty):
@@ -22,6 +20,7 @@ class Posterior(Uncertainty):
         self.objective = draws.objective
         self.long = draws.long.reshape(-1, draws.long.shape[-1])
         self.natural = self.long[:, : draws.objective.fixed.size]
+        self._prior_share = PriorShare(self.objective, self.natural)
 
     def thinned(self, most: int) -> np.ndarray:
         return self.natural[:: -(-len(self.natural) // most)]
@@ -44,43 +43,24 @@ class Posterior(Uncertainty):
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:
         return self.elements()[0] if generator is None else generator.choice(self.natural)
 
-    @cached_property
-    def _at_edges(self) -> dict[tuple[int, int], np.ndarray]:
-        """For each element and side that the prior's edge holds in, which draws are near that edge.
+    def _statuses(self, values: np.ndarray, level: float, step: int = 1) -> np.ndarray:
+        return np.where(self._prior_share(values, level, step) > _PRIORS, "prior", "closed")
 
-        Distance is on the declared scale, so the 0 of a positive parameter is no edge.
-        """
-        objective = self.objective
-        declared = objective.fixed.coordinates(True, False, objective.constants)
-        points, found = declared.forward(self.natural), {}
-        for side, limit in zip((-1, 1), declared.limits, strict=True):
-            edges = declared.forward(limit)
-            for k in np.flatnonzero(np.isfinite(edges) & (declared.elements >= 0)):
-                median = np.median(points[:, k])
-                near = (points[:, k] - median) / (edges[k] - median) > 0.9
-                if near.mean() > _EDGE_SHARE:
-                    found[declared.elements[k], side] = near
-        return found
-
-    def _status(self, target: Target, side: int, tail: np.ndarray) -> str:
-        if target.element in self.objective.coordinates.elements:
-            return "prior" if (target.element, side) in self._at_edges else "closed"
-        # A quantity inherits the verdict if its tail and the draws near an edge mostly coincide.
-        edges = self._at_edges.values()
-        follows = any((tail & near).sum() > 0.5 * min(tail.sum(), near.sum()) for near in edges)
-        return "prior" if follows else "closed"
+    @np.errstate(all="ignore")
+    def statuses(self, function: Function, level: float) -> np.ndarray:
+        """Whether each of a band's ends is "closed" or "prior": shape (2, `function.count`)."""
+        step = -(-len(self.natural) // getattr(function, "most_points", BAND_DRAWS))
+        natural = self.natural[::step]
+        values = (piece(natural) for piece in pieces(function, len(natural)))
+        return np.hstack([self._statuses(v, level, step) for v in values])
 
     @np.errstate(all="ignore")
     def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
         values = Scalars(targets, self.natural.shape[1])(self.natural)
+        ends, statuses = _quantiles(values, level).T, self._statuses(values, level).T.tolist()
         pairs = [
-            [
-                FAILED
-                if np.isnan(end)
-                else End(end, self._status(target, side, side * (v - end) > 0))
-                for side, end in zip((-1, 1), _quantiles(v, level), strict=True)
-            ]
-            for target, v in zip(targets, values.T, strict=True)
+            [FAILED if np.isnan(end) else End(end, s) for end, s in zip(*pair, strict=True)]
+            for pair in zip(ends, statuses, strict=True)
         ]
         return _moments(values)[0], pairs
 
