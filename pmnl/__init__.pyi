@@ -3,7 +3,6 @@ from .analysis.information import CramerRao as CramerRao
 from .analysis.information import cramer_rao as cramer_rao
 from .analysis.leave_out import LOO as LOO
 from .analysis.profile import Profile as Profile
-from .data.reader import read_table as read_table
 from .display import Summary as Summary
 from .distributions.flow import NormalizingPlanarFlow as NormalizingPlanarFlow
 from .distributions.flow import NPFParameter as NPFParameter
@@ -75,3 +74,4 @@ from .studies.replicates import ReplicateStudy as ReplicateStudy
 from .studies.replicates import replicate_study as replicate_study
 from .studies.vpc import VPC as VPC
 from .studies.vpc import vpc as vpc
+from .tables.reader import read_table as read_table

@@ -1,1 +1,1 @@
-"""Tables, and the layout of their rows."""
+"""The rows of a table: their layout, groupings and doses."""

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.data.cells import DATE
-from pmnl.data.frames import Names, as_frame
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.covariate import Feature
+from pmnl.tables.cells import DATE
+from pmnl.tables.frames import Names, as_frame
 
 MOST_ROWS = 100_000_000
 _DATES = (

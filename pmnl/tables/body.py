@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pmnl.data.cells import is_value
-from pmnl.data.grid import Grid, mask
-from pmnl.data.header import SAMPLE, filled, find_header, is_words
 from pmnl.errors import listing
+from pmnl.tables.cells import is_value
+from pmnl.tables.grid import Grid, mask
+from pmnl.tables.header import SAMPLE, filled, find_header, is_words
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|median|sd)\W*", re.IGNORECASE)
 

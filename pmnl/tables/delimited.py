@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from pmnl.data.cells import is_value
-from pmnl.data.grid import Grid, check_size
 from pmnl.errors import DataError, InputError
+from pmnl.tables.cells import is_value
+from pmnl.tables.grid import Grid, check_size
 
 MOST_BYTES = 500_000_000
 _SAMPLE = 200

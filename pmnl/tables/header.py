@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from pmnl.data.cells import is_value
-from pmnl.data.grid import Grid
 from pmnl.errors import DataError, InputError, listing
+from pmnl.tables.cells import is_value
+from pmnl.tables.grid import Grid
 
 SAMPLE = 200
 

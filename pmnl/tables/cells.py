@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pmnl.data.grid import mask
+from pmnl.tables.grid import mask
 
 # These are missing among numbers or dates. Among other text they may be names.
 ABSENT = ["NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "None", "<NA>"]

@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from pmnl.data import workbook
-from pmnl.data.body import locate
-from pmnl.data.cells import Column, read_columns
-from pmnl.data.dates import Clock
-from pmnl.data.delimited import read_text
-from pmnl.data.frames import Names
-from pmnl.data.grid import Grid
 from pmnl.errors import DataError, InputError, as_list, check_count, unknown
+from pmnl.tables import workbook
+from pmnl.tables.body import locate
+from pmnl.tables.cells import Column, read_columns
+from pmnl.tables.dates import Clock
+from pmnl.tables.delimited import read_text
+from pmnl.tables.frames import Names
+from pmnl.tables.grid import Grid
 
 
 def _refuse_unused(reason: str, **options: Any) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
-from pmnl.data.grid import Grid, check_size
 from pmnl.errors import DataError, InputError, listing, unknown
+from pmnl.tables.grid import Grid, check_size
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MOST_BYTES = 100_000_000

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from pmnl.data.cells import Column, Refuse
 from pmnl.errors import InputError, listing
+from pmnl.tables.cells import Column, Refuse
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 SECONDS["year"] = 31_557_600  # 365.25 days
