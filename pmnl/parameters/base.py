@@ -35,6 +35,11 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     return array
 
 
+def check_only_scale(scale: Any, only: str, kind: str) -> None:
+    if not isinstance(scale, str) or scale != only:
+        raise ModelError(f"{kind} has one scale, {only!r}, and not {scale!r}. Leave `scale` out.")
+
+
 class Parameter(ABC):
     """A declared fixed effect. A new type of parameter is one subclass."""
 

@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.errors import ModelError, unknown
 from pmnl.parameters import priors
-from pmnl.parameters.base import Transform, as_numbers
+from pmnl.parameters.base import Transform, as_numbers, check_only_scale
 from pmnl.parameters.matrix_scales import LogCholesky, MatrixLogarithm, half_log_det
 from pmnl.parameters.real import RealVector
 from pmnl.parameters.structured import Structured, as_square, scatter
@@ -173,12 +173,14 @@ class RealDiagonalMatrix(RealVector):
         self,
         diagonal: ArrayLike,
         *,
+        scale: str = "log",
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
         prior: Any = None,
         calculate_se: bool = False,
         name: str | None = None,
     ) -> None:
+        check_only_scale(scale, "log", "RealDiagonalMatrix")
         entries = as_numbers(diagonal, "The initial value")
         if entries.ndim == 2 and np.array_equal(entries, np.diag(entries.diagonal())):
             entries = entries.diagonal()

@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.errors import ModelError
 from pmnl.parameters import priors
-from pmnl.parameters.base import Transform, as_numbers
+from pmnl.parameters.base import Transform, as_numbers, check_only_scale
 from pmnl.parameters.real import RealVector
 from pmnl.parameters.structured import Structured, as_square, check_pattern, scatter
 
@@ -66,12 +66,14 @@ class ContinuousTransitionMatrix(Structured):
         self,
         Q: ArrayLike,
         *,
+        scale: str = "lograterows",
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
         prior: Any = None,
         calculate_se: bool = False,
         name: str | None = None,
     ) -> None:
+        check_only_scale(scale, "lograterows", "ContinuousTransitionMatrix")
         matrix = as_square(Q, "ContinuousTransitionMatrix")
         free = self.named = _off_diagonal(matrix) != 0
         if not free.any():

@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.errors import ModelError
 from pmnl.parameters import priors
-from pmnl.parameters.base import Transform, as_numbers
+from pmnl.parameters.base import Transform, as_numbers, check_only_scale
 from pmnl.parameters.structured import Structured, as_square, check_pattern, scatter
 
 SUM_TOLERANCE = 1e-6
@@ -140,10 +140,12 @@ class ProbabilityVector(_Simplex):
         self,
         p: ArrayLike,
         *,
+        scale: str = "stickbreak",
         prior: Any = None,
         calculate_se: bool = False,
         name: str | None = None,
     ) -> None:
+        check_only_scale(scale, "stickbreak", "ProbabilityVector")
         vector = as_numbers(p, "The initial value")
         if vector.ndim != 1 or vector.size < 2:
             raise ModelError(f"ProbabilityVector takes two or more probabilities, not {p!r}.")
@@ -162,8 +164,10 @@ class DiscreteTransitionMatrix(_Simplex):
         self,
         P: ArrayLike,
         *,
+        scale: str = "stickbreakrows",
         prior: Any = None,
         calculate_se: bool = False,
         name: str | None = None,
     ) -> None:
+        check_only_scale(scale, "stickbreakrows", "DiscreteTransitionMatrix")
         super().__init__(as_square(P, "DiscreteTransitionMatrix"), prior, calculate_se, name)
