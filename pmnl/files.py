@@ -20,10 +20,26 @@ def writing(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot write to {path}: {reason or error}.") from None
 
 
+def _draft_in(folder: Path) -> Path:
+    return folder / f".pmnl-{secrets.token_hex(8)}"
+
+
+def check_writable(folder: Path) -> None:
+    """Raise `OSError` unless a file can be made there.
+
+    It tries once. On Windows `tempfile` takes a refusal for a name in use, and tries without end.
+    """
+    draft = _draft_in(folder)
+    try:
+        draft.touch(exist_ok=False)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a draft to fill, which takes the place of `path` only if the block ends normally."""
-    draft = path.parent / f".pmnl-{secrets.token_hex(8)}"
+    draft = _draft_in(path.parent)
     with writing(path):
         try:
             draft.touch(exist_ok=False)

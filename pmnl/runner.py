@@ -1,21 +1,25 @@
 """Run many tasks that share one model, here or on joblib's workers."""
 
+import sys
 import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from numbers import Integral
 from typing import Any
 
 import cloudpickle
 import joblib
 import numpy as np
+from joblib.parallel import get_active_backend
 
+from pmnl.backend.blocks import blas
 from pmnl.backend.kernel import always_compiled
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.progress import progress
@@ -90,9 +94,32 @@ def _as_task(exact: bool) -> Iterator[None]:
         _inside.reset(token)
 
 
+def _threads_of_dask_worker() -> int | None:
+    if "distributed" in sys.modules:
+        with suppress(ValueError):  # this is no worker
+            return sys.modules["distributed"].get_worker().state.nthreads
+    return None
+
+
+@contextmanager
+def _within_worker_share() -> Iterator[None]:
+    """Use no more threads than a Dask worker was given. joblib's own workers are limited by it."""
+    if (share := _threads_of_dask_worker()) is None:
+        yield
+        return
+    settings: Any = import_module("numba").config
+    before = settings.NUMBA_NUM_THREADS
+    settings.NUMBA_NUM_THREADS = min(before, share)
+    try:
+        with blas().limit(limits=min([share, *(pool["num_threads"] for pool in blas().info())])):
+            yield
+    finally:
+        settings.NUMBA_NUM_THREADS = before
+
+
 def _batch(packed: bytes, jobs: list[tuple[Any, int]], exact: bool) -> bytes:
     """Models travel as bytes, so that a worker with several threads builds them in only one."""
-    with _one_at_a_time, _as_task(exact):
+    with _one_at_a_time, _within_worker_share(), _as_task(exact):
         return cloudpickle.dumps([attempt(_received(packed), *job) for job in jobs])
 
 
@@ -108,6 +135,7 @@ def _batches(jobs: list[tuple[Any, int]], workers: int) -> Iterator[list[tuple[A
 def _results(
     work: Work, jobs: list[tuple[Any, int]], n_jobs: int | None, exact: bool
 ) -> Iterator[Result]:
+    n_jobs = get_active_backend()[1] if n_jobs is None else n_jobs
     # A job inside a task stays there, as the enclosing job has the workers.
     workers = 1 if _inside.get() else joblib.effective_n_jobs(n_jobs)
     may_spread, done, began = n_jobs is None and not _inside.get(), 0, 0.0

@@ -1,5 +1,6 @@
 """What a command tells the terminal and the shell, and the signals that it hears from them."""
 
+import errno
 import os
 import signal
 import sys
@@ -22,7 +23,10 @@ def _write(stream: TextIO | None, text: str) -> None:
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
+            raise
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
 

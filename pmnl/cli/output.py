@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable
 from io import BytesIO
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pmnl.cli import console
 from pmnl.errors import InputError, listing
-from pmnl.files import replacing, writing
+from pmnl.files import check_writable, replacing, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,7 +82,7 @@ class Output:
         self.written: list[str] = []
         with writing(self.folder):
             nearest = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
-            tempfile.TemporaryFile(dir=nearest).close()
+            check_writable(nearest)
             self._earlier()
 
     def _earlier(self) -> list[Path]:
