@@ -1,5 +1,6 @@
 """How profile intervals behave over many simulated data sets."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import Result, attempt, count_failures, run, warn_of_failures
 from pmnl.studies.cutoffs import Names, flat_names, maximiser
+from pmnl.studies.design import last_observed, with_future_rows
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 from pmnl.studies.truth import Truth
 
@@ -35,12 +37,15 @@ class ReplicateStudy(Summarised):
         Monte Carlo error √(p(1 − p)/n), in a column ending ``_se``.
     intervals
         Every replicate's estimates and intervals, with the `problem` if it failed, and the `seed`
-        with which `DataModel.simulate` gives its data again.
+        with which ``design.simulate`` gives its data again.
+    design
+        The `DataModel` that was simulated, with its future rows counted as observed.
     """
 
     table: pd.DataFrame
     intervals: pd.DataFrame
     level: float
+    design: DataModel
 
     @property
     def converged(self) -> bool:
@@ -114,6 +119,17 @@ def _tally(rows: pd.DataFrame, truth: pd.Series) -> pd.DataFrame:
     return table
 
 
+def _check_cutoffs(data: DataModel, schedule: Schedule) -> None:
+    until(data, min(schedule))
+    last = last_observed(data)
+    if len(whole := [label for time, label in schedule.labels.items() if time >= last]) > 1:
+        warnings.warn(
+            f"The design's last observation is at {data.time_col} {last:g}, so the cutoffs "
+            f"{', '.join(whole)} give one answer. Add rows with no outcome for the later times.",
+            stacklevel=3,
+        )
+
+
 def replicate_study(
     dm: DataModel,
     cutoffs: Cutoffs,
@@ -136,7 +152,8 @@ def replicate_study(
     Parameters
     ----------
     dm
-        The design: its rows with an outcome or, if every outcome is missing, all of its rows.
+        The design: its rows with an outcome, and the empty ones later than all of those. If every
+        outcome is missing, that is all of its rows.
     n_jobs
         The number of processes. By default every core is used if the job proves long.
 
@@ -146,8 +163,9 @@ def replicate_study(
     check_count("replicates", replicates)
     check_fraction("level", level)
     start = check_request(dm, maximiser(dm), start)
+    dm = with_future_rows(dm)
     true, flat = Truth(dm, truth, constants), flat_names(dm, names)
-    until(dm.with_data(dm.simulate(true.params, 0)), min(schedule))
+    _check_cutoffs(dm.with_data(dm.simulate(true.params, 0)), schedule)
     results = run(
         _Replicate(true, schedule, flat, level, start, constants),
         range(replicates),
@@ -167,4 +185,4 @@ def replicate_study(
     values = true.of(flat)
     table = schedule.stack((t, _tally(rows, values)) for t, rows in intervals.groupby("cutoff"))
     warn_of_failures(intervals.groupby("replicate")["problem"].max().tolist(), "replicates")
-    return ReplicateStudy(table, intervals, level)
+    return ReplicateStudy(table, intervals, level, dm)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from pmnl.data.groups import Grouping
 from pmnl.errors import InputError
 from pmnl.likelihood.clusters import Clusters, individuals
 from pmnl.likelihood.data_model import DataModel
@@ -28,6 +29,21 @@ def _label_columns(dm: DataModel, clusters: Clusters) -> list[Hashable]:
     return chosen
 
 
+def _copy_labels(grouping: Grouping, rows: np.ndarray, earlier: np.ndarray) -> pd.Categorical:
+    """The data's own labels, so that messages can name them: 3, and then "3 (copy 2)".
+
+    `earlier` counts, for each of `rows`, the copies of its cluster that were drawn before.
+    """
+    own, codes = grouping.codes[rows], np.full(len(rows), -1)
+    codes[own >= 0], pairs = pd.factorize((earlier * grouping.count + own)[own >= 0])
+    copies, levels = np.divmod(pairs, grouping.count)
+    labels = [
+        f"{label} (copy {copy + 1})" if copy else label
+        for copy, label in zip(copies.tolist(), grouping.labels[levels], strict=True)
+    ]
+    return pd.Categorical.from_codes(codes, pd.Index(labels, dtype=object))
+
+
 class Resampler:
     """Draws as many clusters as each stratum has. With no individuals, the clusters are rows."""
 
@@ -37,7 +53,7 @@ class Resampler:
         if dm.model.graph.systems and not individuals(dm):
             raise InputError(f"One individual's rows in an ODE cannot be resampled.{_INSTEAD}")
         self.dm, self.name, self.count = dm, clusters.name, clusters.count
-        self._labels = {c: pd.factorize(table.column(c))[0] for c in _label_columns(dm, clusters)}
+        self._labels = {c: Grouping(table, (c,)) for c in _label_columns(dm, clusters)}
         rows = np.flatnonzero(clusters.codes >= 0)
         self._rows = rows[np.argsort(clusters.codes[rows], kind="stable")]
         self._sizes = np.bincount(clusters.codes[rows])
@@ -61,6 +77,7 @@ class Resampler:
         offsets = self._firsts[drawn] - (np.cumsum(sizes) - sizes)
         rows = self._rows[np.arange(len(copies)) + offsets[copies]]
         frame = self.dm.table.frame.take(rows)
-        for column, codes in self._labels.items():
-            frame[column] = np.where(codes[rows] < 0, np.nan, codes[rows] * self.count + copies)
+        earlier = pd.Series(drawn).groupby(drawn).cumcount().to_numpy()[copies]
+        for column, grouping in self._labels.items():
+            frame[column] = _copy_labels(grouping, rows, earlier)
         return self.dm.with_data(frame)
