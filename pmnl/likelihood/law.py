@@ -21,6 +21,7 @@ from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
 from pmnl.likelihood import quantiles
+from pmnl.likelihood.counts import check_counts
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.terms import Columns
 from pmnl.models.outcome import LEFT, RIGHT, Outcome
@@ -62,7 +63,9 @@ class Law:
             whole, chosen = self._whole
             self._data[outputs] = {k: x[chosen] for k, x in whole._columns(outputs).items()}
         elif outputs not in self._data:
-            self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
+            data = self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
+            table = self.table or self.dm.table
+            check_counts(self.outcome, data, self.dm.features, table, self.rows)
         return self._data[outputs]
 
     def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:

@@ -16,6 +16,7 @@ from pmnl.backend.sums import BoundSum, row_sum
 from pmnl.data.layout import Observations
 from pmnl.data.table import Table
 from pmnl.errors import DataError
+from pmnl.likelihood.counts import check_counts
 from pmnl.likelihood.lift import Lift
 from pmnl.models.chain import ChainOutcome
 from pmnl.models.covariate import Feature
@@ -124,6 +125,7 @@ def independent_terms(
         chosen = found.censoring == censoring if mixed else slice(None)
         if len(rows := found.rows[chosen]):
             data = read_columns((outcome.log_density(censoring),), features, table, rows)
+            check_counts(outcome, data, features, table, rows)
             data |= dict(enumerate(found.values[:, chosen], len(features)))
             terms.append(Term(outcome, censoring, rows, data))
     return terms
@@ -192,6 +194,8 @@ def chain_term(
 
     read(product.start, first)
     read(product.log_diagonal, seen)
+    for emission in (emission for emission in outcome.emissions if emission.counts()):
+        check_counts(emission, {k: x[seen] for k, x in data.items()}, features, table, rows[seen])
     read((*product.move, product.gap), ~first)
     read(product.move, ~first, earlier=True)
     data |= dict(enumerate(np.nan_to_num(values[:, rows]), len(features)))

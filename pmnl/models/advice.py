@@ -5,9 +5,14 @@ import re
 import traceback
 
 from pmnl.errors import ModelError
+from pmnl.models.callers import file_of, is_users
 
-_LIBRARIES = {"pmnl", "pytensor", "pymc", "numpy", "scipy", "pandas", "functools", "contextlib"}
 _SYMBOLIC = "Formulas run once, on symbols rather than numbers."
+ONE_ROW = (
+    "Formulas see one row at a time, so a mean, sum, maximum or other summary of a value would be "
+    'of that row alone. Work it out from the data beforehand, as in w_mean = frame["w"].mean(), '
+    "and use that number; or give it a column, as with frame.groupby(...).transform(...)."
+)
 
 # Tried in order against the failing expression.
 _BY_CODE = [
@@ -18,6 +23,7 @@ _BY_CODE = [
         r"\b(?<!pm\.)(?:math|np|numpy|special)\.(\w+)\(",
         "Write pm.math.{} or its like.",
     ),
+    (r"(?<![.\w])round\(", "Write np.round(x)."),
     (r"\bin\b", 'Write (x == "a") | (x == "b") instead of `in`.'),
 ]
 # Then against the error's own message.
@@ -42,6 +48,8 @@ _BY_MESSAGE = [
 
 
 def _advice(code: str, message: str) -> str:
+    if re.search(r"array of dimension 0|tensor is 0-dimensional", message):
+        return f"That value is one number, with no axis. {ONE_ROW}"
     if re.search(r"TensorVariable|Python boolean|ufunc|sequence|condlist", message):
         for pattern, advice in _BY_CODE:
             if match := re.search(pattern, code):
@@ -58,17 +66,23 @@ def explain(error: Exception) -> ModelError:
     own = [
         entry
         for frame, entry in zip(frames, traceback.extract_tb(error.__traceback__), strict=True)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+        if is_users(file_of(frame))
     ]
     cause = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
     if not own:
-        return ModelError(f"The formulas failed. {cause}")
+        return at_line("", 0, "", cause)
     entry = own[-1]
     line = entry.line or ""
     advice = "" if isinstance(error, ModelError) else _advice(_culprit(entry) or line, str(error))
+    return at_line(entry.filename, entry.lineno or 0, line, advice or cause)
+
+
+def at_line(file: str, number: int, line: str | None, problem: str) -> ModelError:
+    if not file:
+        return ModelError(f"The formulas failed. {problem}")
+    line = (line or linecache.getline(file, number)).strip()
     quoted = f"\n    {line}" if line else ""
-    where = f"line {entry.lineno} of {entry.filename}"
-    return ModelError(f"The formulas failed at {where}:{quoted}\n{advice or cause}")
+    return ModelError(f"The formulas failed at line {number} of {file}:{quoted}\n{problem}")
 
 
 def _culprit(entry: traceback.FrameSummary) -> str:

@@ -1,6 +1,6 @@
 """A Markov outcome, as expressions for one row of its recursion."""
 
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pmnl.backend.expressions import (
     DATA,
     ONE,
     PARAMETER,
+    ZERO,
     Expr,
     apply,
     inputs_of,
@@ -21,6 +22,7 @@ from pmnl.backend.expressions import (
     variable,
 )
 from pmnl.backend.products import Product
+from pmnl.distributions.atoms import point_masses
 from pmnl.distributions.markov import MarkovOutcome
 from pmnl.errors import ModelError
 from pmnl.models.graph import Graph
@@ -29,6 +31,10 @@ from pmnl.models.outcome import Outcome
 
 def _sums_to_one(entries: Any) -> Expr:
     return apply(ops.LESS, apply(ops.SQUARE, total(entries) - 1), 1e-12)
+
+
+def _any(conditions: list[Expr]) -> Expr:
+    return reduce(partial(apply, ops.OR), conditions, ZERO)
 
 
 class ChainOutcome:
@@ -78,6 +84,26 @@ class ChainOutcome:
             raise ModelError(f"In {self.name!r}, {what} has shape {array.shape}, not {shape}.")
         return array
 
+    def _log_emissions(self) -> list[Expr]:
+        """Where one state's value has a probability, another's mere density counts for nothing."""
+        logs = [emission.log_density() for emission in self.emissions]
+        if self.discrete or self.value.ndim:
+            return logs
+        value, masses = variable(DATA, len(self.graph.features)), []
+        for emission, log in zip(self.emissions, logs, strict=True):
+            points = [
+                x for p in point_masses(emission.distribution) for x in self.graph.lower(p).flat
+            ]
+            met = [apply(ops.EQUAL, value, x) for x in points if x.depends or np.isfinite(x.value)]
+            possible = apply(ops.LESS, -np.inf, log)
+            masses.append(ONE if emission.family == "DiracDelta" else _any(met))
+            masses[-1] = apply(ops.AND, masses[-1], possible)
+        dense = [
+            apply(ops.AND, _any(masses[:k] + masses[k + 1 :]), apply(ops.NOT, own))
+            for k, own in enumerate(masses)
+        ]
+        return [apply(ops.SWITCH, d, -np.inf, log) for d, log in zip(dense, logs, strict=True)]
+
     @cached_property
     def product(self) -> Product:
         chain, count, features = self.chain, self.chain.count, range(len(self.graph.features))
@@ -98,7 +124,7 @@ class ChainOutcome:
         if self.hidden:
             initial = self._lower(chain.initial, (count,), "`initial`")
             start = [apply(ops.CHECK, _sums_to_one(initial), p, np.nan) for p in initial]
-        logs = [apply(ops.SWITCH, seen, emission.log_density(), 0) for emission in self.emissions]
+        logs = [apply(ops.SWITCH, seen, log, 0) for log in self._log_emissions()]
         return Product(tuple(start), move, tuple(logs), gap, chain.continuous)
 
     def expressions(self) -> tuple[Expr, ...]:

@@ -1,60 +1,57 @@
-"""Covariates that a distribution takes as counts, such as a Binomial's number of trials.
+"""What a distribution takes as a count, such as a Binomial's number of trials.
 
 PyMC's densities accept a fraction there, and its draws round it down.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
-from pytensor.scalar import Add, Sub
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.elemwise import DimShuffle
 
 from pmnl.backend.opaque import COUNTED
 from pmnl.models.graph import Graph
 from pmnl.parameters.priors import family, is_distribution
 
 
-@dataclass(frozen=True)
-class Count:
-    """Stands for a `Feature` whose column must hold whole numbers, because of `family`."""
-
-    column: Any
-    interpolation: str
+class Count(NamedTuple):
+    value: TensorVariable
     family: str
-    levels: None = field(default=None, init=False)
-    equals: None = field(default=None, init=False)
-
-    def read(self, table: Any, rows: np.ndarray) -> np.ndarray:
-        values = table.finite(self.column, rows)
-        remedy = f"{self.family} takes it as a count, so it must be a whole number."
-        table.refuse(self.column, rows[values != np.floor(values)], "holds {value}", remedy)
-        return values
 
 
-def _addends(count: TensorVariable) -> Iterator[TensorVariable]:
-    """The inputs that are added to make `count`, as in ``successes + failures``."""
-    if count.owner is None:
-        yield count
-    elif isinstance(
-        getattr(count.owner.op, "scalar_op", count.owner.op), Add | Sub | DimShuffle | MakeVector
-    ):
-        for term in count.owner.inputs:
-            yield from _addends(term)
-
-
-def mark_counts(graph: Graph, distributions: Sequence[TensorVariable]) -> None:
-    """Have each covariate that `distributions` take as a count checked whenever it is read."""
-    features: list[Any] = graph.features
-    for part in filter(is_distribution, ancestors(distributions)):
-        if base := getattr(part.owner.op, "base_rv_op", None):  # it is truncated
-            part = base.make_node(*part.owner.inputs[: 2 + len(base.ndims_params)]).default_output()
+def _counts(distribution: TensorVariable) -> Iterator[Count]:
+    for part in filter(is_distribution, ancestors([distribution])):
+        node = part.owner
+        if isinstance(node.op, CustomSymbolicDistRV):
+            given = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+            for inner in _counts(node.op.inner_outputs[part.index]):
+                value = graph_replace(inner.value.copy(), given, strict=False)
+                yield Count(value, inner.family)
+            continue
+        if base := getattr(node.op, "base_rv_op", None):  # it is truncated
+            part = base.make_node(*node.inputs[: 2 + len(base.ndims_params)]).default_output()
         op = part.owner.op
-        counts = op.dist_params(part.owner)[: COUNTED[op.name]] if op.name in COUNTED else ()
-        for symbol in (s for count in counts for s in _addends(count) if s.dtype == "float64"):
-            for k in graph.covariates.get(symbol, ()):
-                features[k] = Count(features[k].column, features[k].interpolation, family(part))
+        for value in op.dist_params(part.owner)[: COUNTED[op.name]] if op.name in COUNTED else ():
+            yield Count(value, family(part))
+
+
+def given_counts(distribution: TensorVariable, graph: Graph) -> list[Count]:
+    """The counts that the data give and that could be fractions.
+
+    One that is estimated, such as the size of a population, is free to take any value.
+    """
+    estimated = {*graph.parameters.values(), *(effect.symbol for effect in graph.effects.values())}
+    return [
+        count
+        for count in dict.fromkeys(_counts(distribution))
+        if count.value.dtype.startswith("float") and estimated.isdisjoint(ancestors([count.value]))
+    ]
+
+
+def with_rounded(distribution: TensorVariable, counts: list[Count]) -> TensorVariable:
+    """0.29 × 100 falls short of 29 in floating point, and a draw would make it 28."""
+    rounded = {count.value: pt.round(count.value) for count in counts}
+    return graph_replace(distribution, rounded, strict=False) if rounded else distribution

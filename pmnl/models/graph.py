@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph.basic import Variable
+from pytensor.conditional.op import IfElse
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
@@ -15,13 +17,24 @@ from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pmnl.backend.expressions import DATA, PARAMETER, Expr, variables
-from pmnl.backend.lowering import lower
+from pmnl.backend import operations as ops
+from pmnl.backend.arrays import elementwise
+from pmnl.backend.expressions import DATA, PARAMETER, Expr, apply, variables
+from pmnl.backend.lowering import lower, register
 from pmnl.dynamics.ode import Solve
 from pmnl.errors import ModelError, unknown
 from pmnl.models.covariate import Covariate, Feature
 from pmnl.models.random_effect import Effect
 from pmnl.parameters.fixed_effects import FixedEffects
+
+
+@register(IfElse)
+def _lower_ifelse(op: IfElse, node: Apply, values: list[np.ndarray]) -> list[np.ndarray]:
+    condition, *branches = values
+    pairs = list(zip(branches[: op.n_outs], branches[op.n_outs :], strict=True))
+    if any(a.shape != b.shape for a, b in pairs):
+        raise ModelError("The two branches of `ifelse` must have one shape.")
+    return [elementwise(partial(apply, ops.SWITCH), condition, a, b) for a, b in pairs]
 
 
 class Graph:

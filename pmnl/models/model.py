@@ -21,12 +21,12 @@ from pmnl.dynamics.ode import collecting
 from pmnl.errors import ModelError, listing, unknown
 from pmnl.models.advice import explain
 from pmnl.models.chain import AnyOutcome, ChainOutcome
-from pmnl.models.counts import mark_counts
 from pmnl.models.covariate import Covariate
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
 from pmnl.models.outcome import Outcome
 from pmnl.models.random_effect import RandomEffect
+from pmnl.models.reductions import refuse_reductions
 from pmnl.parameters.arguments import wanted_by
 from pmnl.parameters.base import Parameter, element_names
 from pmnl.parameters.fixed_effects import FixedEffects
@@ -90,8 +90,9 @@ class Model(Summarised):
         self._expressions: dict[str, np.ndarray] = {}
         self._sort(self._trace())
         distributions = [v for outcome in self.outcomes.values() for v in outcome.variables]
-        mark_counts(self.graph, distributions)
         used, effects = set(ancestors(distributions)), self.graph.effects.values()
+        own = [effect.distribution for effect in effects if not effect.is_flow]
+        refuse_reductions(self.graph, [*distributions, *own, *self.quantities.values()])
         distributions += [g for e in effects if e.symbol in used for g in (e.value, e.density)]
         for effect in effects:
             spreads = {k: v for k, v in effect.spreads().items() if self._is_derived(v)}
@@ -145,6 +146,15 @@ class Model(Summarised):
         for name, (column, labels) in self._occasions.items():
             sizes |= {f"{name}_{column}{k}": 0 for k in labels[1:]}
         return sum(sizes.values())
+
+    def occasion_of(self, effect: str) -> tuple[Any, Any] | None:
+        """The column and label that an effect stands for, if `with_occasions` made it."""
+        pairs = {
+            f"{name}_{column}{label}": (column, label)
+            for name, (column, labels) in self._occasions.items()
+            for label in labels
+        }
+        return pairs.get(effect)
 
     def with_occasions(self, occasions: Mapping[str, tuple[Any, tuple]]) -> "Model":
         """A variant in which each named effect is one effect for each label of a column."""

@@ -2,43 +2,46 @@
 
 PyTensor's ``==`` tests identity, so ``sex == 1`` is False whatever the data, and its sum of two
 conditions is their "or". A proxy class would lose the repair at the first ``pt.abs(x)``, so the
-operators of `TensorVariable` itself are replaced. Libraries and other threads keep the originals.
+operators of `TensorVariable` itself are replaced. The code that builds graphs, which `callers`
+tells from formulas, and other threads keep the originals.
 """
 
 import operator
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pmnl._compat.variables import replaced_methods
 from pmnl.errors import ModelError
-from pmnl.models.numpy_calls import FUNCTIONS, apply_ufunc, stacked
+from pmnl.models.advice import ONE_ROW
+from pmnl.models.callers import builds_graphs, file_of, is_installed, relays
+from pmnl.models.numpy_calls import FUNCTIONS, apply_ufunc, is_summarising, stacked, summarises
 
 # Compares a covariate with a label; gives None if the pair is no such thing.
 CompareLabel = Callable[[TensorVariable, Any], TensorVariable | None]
 
-_LIBRARIES = {"pytensor", "pymc", "pmnl", "weakref", "collections", "functools", "cachetools"}
 _ARITHMETIC = ("__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _LOGIC = ("__and__", "__rand__", "__or__", "__ror__", "__invert__")
-_RELAYS = ("numpy.", "scipy.", f"{__name__}.")
-_tracing = threading.RLock()
+
+
+def _calls() -> list[FrameType]:
+    """The calls under way, back to the first that acts for itself."""
+    frames = [sys._getframe(1)]
+    while (frame := frames[-1]).f_back and (frame.f_globals is globals() or relays(file_of(frame))):
+        frames.append(frame.f_back)
+    return frames
 
 
 def _is_formula(thread: int) -> bool:
-    """Whether the user's code is calling, directly or through NumPy."""
-    frame = sys._getframe(1)
-    while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(_RELAYS):
-        frame = frame.f_back
-    module = str(frame.f_globals.get("__name__"))
-    bundled_model = module.startswith("pmnl.cli")
-    return threading.get_ident() == thread and (
-        bundled_model or module.partition(".")[0] not in _LIBRARIES
-    )
+    """Whether a formula is calling, directly or through a library such as NumPy."""
+    return threading.get_ident() == thread and not builds_graphs(file_of(_calls()[-1]))
 
 
 def _comparison(name: str, compare_label: CompareLabel, thread: int) -> Callable:
@@ -84,6 +87,8 @@ def _numpy_protocols(thread: int) -> dict[str, Callable]:
     def as_array(self: TensorVariable, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if self.ndim and _is_formula(thread):
             raise TypeError("NumPy cannot read a symbolic vector or matrix")
+        if _is_formula(thread) and any(is_summarising(call, self) for call in _calls()[:-1]):
+            raise ModelError(ONE_ROW)
         wrapped = np.empty((), object)
         wrapped[()] = self
         return wrapped
@@ -91,6 +96,14 @@ def _numpy_protocols(thread: int) -> dict[str, Callable]:
     def function(self: TensorVariable, called: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if called in FUNCTIONS and _is_formula(thread):
             return FUNCTIONS[called](*map(stacked, args), **kwargs)
+        if (
+            args
+            and args[0] is self
+            and not self.ndim
+            and _is_formula(thread)
+            and summarises(called)
+        ):
+            raise ModelError(ONE_ROW)
         return called.__wrapped__(*args, **kwargs)
 
     def ufunc(self: TensorVariable, called: np.ufunc, method: str, *inputs: Any, **kw: Any) -> Any:
@@ -106,7 +119,8 @@ def _hash(thread: int) -> Callable:
     original = TensorVariable.__hash__
 
     def by_identity(self: TensorVariable) -> int:
-        if _is_formula(thread) and "site-packages" not in sys._getframe(1).f_code.co_filename:
+        # An installed package may be one that builds graphs, and so keeps symbols in dicts.
+        if _is_formula(thread) and not is_installed(file_of(sys._getframe(1))):
             raise ModelError(
                 "A dict or set cannot look up a symbol. Declare the covariate with `levels=[...]` "
                 "and index a vector, or compare it with ==."
@@ -116,22 +130,15 @@ def _hash(thread: int) -> Callable:
     return by_identity
 
 
-@contextmanager
-def plain_operators(compare_label: CompareLabel = lambda variable, label: None) -> Iterator[None]:
-    with _tracing:
-        thread = threading.get_ident()
-        methods = {name: _comparison(name, compare_label, thread) for name in ("__eq__", "__ne__")}
-        methods |= {name: _arithmetic(name, thread) for name in _ARITHMETIC}
-        methods |= {name: _logic(name, thread) for name in _LOGIC} | _numpy_protocols(thread)
-        methods["__hash__"] = _hash(thread)
-        own = {name: vars(TensorVariable).get(name) for name in methods}
-        try:
-            for name, method in methods.items():
-                setattr(TensorVariable, name, method)
-            yield
-        finally:
-            for name, original in own.items():
-                if original is None:
-                    delattr(TensorVariable, name)
-                else:
-                    setattr(TensorVariable, name, original)
+def _methods(compare_label: CompareLabel) -> dict[str, Callable]:
+    thread = threading.get_ident()
+    methods = {name: _comparison(name, compare_label, thread) for name in ("__eq__", "__ne__")}
+    methods |= {name: _arithmetic(name, thread) for name in _ARITHMETIC}
+    methods |= {name: _logic(name, thread) for name in _LOGIC} | _numpy_protocols(thread)
+    return methods | {"__hash__": _hash(thread)}
+
+
+def plain_operators(
+    compare_label: CompareLabel = lambda variable, label: None,
+) -> AbstractContextManager[None]:
+    return replaced_methods(lambda: _methods(compare_label))

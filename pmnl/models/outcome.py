@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
@@ -11,12 +12,19 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, inputs_of
 from pmnl.backend.log_gamma import pair_log_gammas
+from pmnl.distributions import rounding
 from pmnl.errors import ModelError
+from pmnl.models.counts import given_counts, with_rounded
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
 from pmnl.parameters.priors import check_density, family, is_distribution
 
 LEFT, RIGHT = 1, -1
+_ROUNDING = 1e-12  # the relative error that a few products leave in a count
+
+
+def is_fraction(count: Any) -> Any:
+    return ~np.isclose(count, np.round(count), rtol=_ROUNDING, atol=_ROUNDING)
 
 
 class Outcome:
@@ -29,13 +37,22 @@ class Outcome:
 
     def __init__(self, key: Any, distribution: TensorVariable, graph: Graph):
         self.variables = [distribution]
+        self._counts = given_counts(distribution, graph)
+        distribution = with_rounded(distribution, self._counts)
         self.columns = key if isinstance(key, tuple) else (key,)
         self.name = ", ".join(map(str, self.columns))
         self.distribution, self.graph = distribution, graph
         censored = isinstance(distribution.owner.op, CensoredRV)
         self.latent = distribution.owner.inputs[0] if censored else distribution
         self.family = f"Censored {family(self.latent)}" if censored else family(distribution)
-        self.discrete = not self.latent.dtype.startswith("float")
+        self.discrete = rounding.is_whole(self.latent)
+        self._is_rounded = rounding.is_rounded(distribution)
+        if self._is_rounded and not self.discrete:
+            raise ModelError(
+                f"{self.name!r} is rounded and then scaled or shifted, so its values are not whole "
+                "numbers. Put the column in units of its step, and make rounding the last thing "
+                "done: for steps of 0.5, double the values and write np.round(2 * distribution)."
+            )
         shape = (len(key),) if isinstance(key, tuple) else ()
         own = distribution.type.shape
         if len(own) != len(shape) or own not in (shape, (None,)):
@@ -44,17 +61,39 @@ class Outcome:
                 f"{len(self.columns)} column(s). Formulas describe one row: index a vector, as in "
                 'beta[0], or key a multivariate outcome by a tuple of columns, as in ("x", "y").'
             )
-        self.value = pt.TensorType(distribution.dtype, shape)(self.name)
+        dtype = "int64" if distribution.dtype == "bool" else distribution.dtype
+        self.value = pt.TensorType(dtype, shape)(self.name)
         self._expressions: dict[Any, Any] = {}
-        self._density = self._log_density(distribution, "log-density")
+        self._density = self._derive(self._log_density, "log-density")
+        for count, taker in self.counts():
+            if not count.depends and is_fraction(count.value):
+                raise ModelError(
+                    f"In {self.name!r}, {taker} takes {count.value:g} as a count, which must be a "
+                    "whole number."
+                )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_expressions": {}}
 
-    def _log_density(self, distribution: TensorVariable, needs: str) -> TensorVariable:
+    def _log_density(self) -> TensorVariable:
+        if self._is_rounded:
+            return rounding.log_probability(self.distribution, self.value)
+        if self.distribution.dtype == "bool":  # PyMC would read every value but 0 as true
+            density = pm.logp(self.distribution, self.value.astype("bool"), warn_rvs=False)
+            return pt.switch((self.value >= 0) & (self.value <= 1), density, -np.inf)
+        return pm.logp(self.distribution, self.value, warn_rvs=False)
+
+    def _log_tail(self, censoring: int) -> TensorVariable:
+        if self._is_rounded:
+            right = censoring == RIGHT
+            return rounding.log_tail(self.distribution, self.value - int(right), upper=right)
+        ends = (self.value, None) if censoring == LEFT else (None, self.value)
+        return pm.logp(pm.Censored.dist(self.latent, *ends), self.value, warn_rvs=False)
+
+    def _derive(self, build: Callable[[], TensorVariable], needs: str) -> TensorVariable:
         try:
             with plain_operators():  # a CustomDist runs the user's code here
-                density = pm.logp(distribution, self.value, warn_rvs=False)
+                density = build()
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(
                 f"{self.name!r} contains a distribution, so it is an outcome, but PyMC cannot "
@@ -67,10 +106,9 @@ class Outcome:
         """The log-density at `value`, or the log-probability of being at or beyond it."""
         if not censoring:
             return self._density
-        if self.value.ndim or not is_distribution(self.latent):
+        if self.value.ndim or not (is_distribution(self.latent) or self._is_rounded):
             raise ModelError(f"{self.name!r} cannot be censored: it is not a plain distribution.")
-        ends = (self.value, None) if censoring == LEFT else (None, self.value)
-        return self._log_density(pm.Censored.dist(self.latent, *ends), "distribution function")
+        return self._derive(lambda: self._log_tail(censoring), "distribution function")
 
     def _cached(self, key: Any, build: Callable[[], TensorVariable], **options: Any) -> Any:
         if key not in self._expressions:
@@ -87,6 +125,16 @@ class Outcome:
         (lowered,) = self._cached(int(censoring), lambda: self.log_density_graph(censoring))
         return pair_log_gammas(lowered)
 
+    def counts(self) -> list[tuple[Expr, str]]:
+        """What the data give as counts, each with the family that takes it."""
+        if "counts" not in self._expressions:
+            self._expressions["counts"] = [
+                (element, count.family)
+                for count in self._counts
+                for element in self.graph.lower(count.value, stabilise=False).flat
+            ]
+        return self._expressions["counts"]
+
     def features(self) -> list[int]:
         """The features that the likelihood reads."""
         return [k for k in inputs_of([self.log_density()], DATA) if k < len(self.graph.features)]
@@ -95,9 +143,11 @@ class Outcome:
 
     def log_cdf(self) -> tuple[Expr, ...] | None:
         def build() -> TensorVariable:
-            if self.value.ndim:
+            if self.value.ndim or self.distribution.dtype == "bool":
                 raise NotImplementedError
             with plain_operators():
+                if self._is_rounded:
+                    return self._log_tail(LEFT)
                 return pm.logcdf(self.distribution, self.value, warn_rvs=False)
 
         return self._cached("cdf", build)

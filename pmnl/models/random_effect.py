@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import support_point
 from pymc.pytensorf import constant_fold
 from pytensor.tensor import TensorVariable
 
+from pmnl._compat.distributions import default_transform
 from pmnl.distributions.flow import NormalizingPlanarFlow
 from pmnl.errors import ModelError, unknown
 from pmnl.parameters.arguments import wanted_by
@@ -124,7 +124,7 @@ class Effect:
     positions: range
 
     def __init__(self, name: str, columns: tuple, distribution: Any):
-        self.name, self.columns = name, columns
+        self.name, self.columns, self.distribution = name, columns, distribution
         self.affine: tuple[TensorVariable, TensorVariable] | None = None
         self.is_flow = isinstance(distribution, NormalizingPlanarFlow)
         if self.is_flow:
@@ -179,7 +179,7 @@ class Effect:
 
     def _transformed(self, distribution: TensorVariable, shape: tuple[int, ...]) -> None:
         node = distribution.owner
-        transform = transforms._default_transform(node.op, distribution)
+        transform = default_transform(distribution)
 
         def step(method: str, x: Any) -> Any:
             return getattr(transform, method)(x, *node.inputs) if transform else x

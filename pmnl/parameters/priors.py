@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions import transforms
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.random.op import RandomVariable
 
+from pmnl._compat.distributions import default_transform, printed_name
 from pmnl.backend.arrays import numbers
 from pmnl.backend.lowering import lower
 from pmnl.display import cell
@@ -25,10 +25,8 @@ def is_distribution(value: Any) -> bool:
 def family(distribution: TensorVariable) -> str:
     if not is_distribution(distribution):
         return "derived distribution"
-    op = distribution.owner.op
-    name = getattr(op, "_print_name", ("Unknown",))[0]
-    private = name == "Unknown" or name.startswith("_")
-    return type(op).__name__.removesuffix("RV").strip("_") if private else name
+    by_class = type(distribution.owner.op).__name__.removesuffix("RV").strip("_")
+    return printed_name(distribution) or by_class
 
 
 def evaluate(variable: Any) -> np.ndarray:
@@ -67,7 +65,7 @@ def check_prior(prior: Any, shape: tuple[int, ...]) -> None:
         )
     if not prior.dtype.startswith("float"):
         raise ModelError(f"A prior must be continuous, and {family(prior)} is not.")
-    if any(explicit_graph_inputs([prior])):
+    if list(explicit_graph_inputs([prior])):
         raise ModelError("A prior's parameters must be numbers.")
     own = prior.type.shape
     pairs = zip(own[::-1], shape[::-1], strict=False)
@@ -85,7 +83,7 @@ def check_density(density: TensorVariable, name: str) -> None:
 
 def support(prior: Any) -> tuple[Any, Any]:
     """The range of each element under `prior`, read from the transform that PyMC would choose."""
-    transform = prior is not None and transforms._default_transform(prior.owner.op, prior)
+    transform = prior is not None and default_transform(prior)
     if not transform:
         return -np.inf, np.inf
     if hasattr(transform, "args_fn"):
