@@ -2,39 +2,60 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal import MarginalMethod
+from pmnl.likelihood.clusters import has_one_long_tail
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.integrals import EvenGrid, Quadrature
 from pmnl.likelihood.marginal import Marginal
+from pmnl.likelihood.nodes import LONG_TAIL_NODES
 
-MOST_HERMITE_NODES, MOST_POINTS = 100, 100_000
+MOST_POINTS = 100_000
 _DEFAULT_NODES = {1: 25, 2: 13, 3: 9, 4: 5, 5: 4}
+# By the number of effects, the nodes to move on to when fewer prove too few.
+_FINER_NODES = {1: (101, 201, 401, 801), 2: (25, 101, 201), 3: (17, 33), 4: (9, 13), 5: (6, 9)}
+# A change in the log-likelihood that is too small to move an interval's end by 1% of its width.
+_SETTLED = 0.02
 _DEFAULT_EVEN_NODES = {1: 241, 2: 61}
 
 
-def _choose_nodes(dm: DataModel, nodes: int | None, defaults: dict[int, int], most: int) -> int:
+def _choose_nodes(dm: DataModel, nodes: int | None, defaults: dict[int, int]) -> int:
     assert dm.effects is not None
     if len(dm.effects.groups) > 1:
         raise InputError("Quadrature needs a single grouping. Use Laplace() or MCMC().")
     width = len(dm.effects.groups[0].positions)
     nodes = nodes or defaults.get(width, 3)
-    if nodes > most or nodes**width > MOST_POINTS:
+    if nodes**width > MOST_POINTS:
         raise InputError(
-            f"{nodes} nodes for {width} effects exceed the limit of {most:,} nodes and "
-            f"{MOST_POINTS:,} points. Use fewer nodes, or Laplace()."
+            f"{nodes} nodes for {width} effects exceed the limit of {MOST_POINTS:,} points. Use "
+            "fewer nodes, or Laplace()."
         )
     return nodes
+
+
+@np.errstate(all="ignore")
+def _change_with(nodes: int, found: Optimum) -> float:
+    """How far another number of nodes moves the log-likelihood at an optimum."""
+    objective = found.objective
+    assert isinstance(objective, Marginal)
+    joint, at = objective.joint, objective.evaluation(found.point)
+    other = Quadrature(nodes)(joint, objective.shared(found.point), at.modes, order=0)
+    return abs(other.values[joint.seen].sum() - at.value)
 
 
 @dataclass(frozen=True)
 class GHQuadrature(MarginalMethod):
     """Integrate each level's effects on a grid centred and scaled at their mode.
 
-    There are `nodes` along each effect: by default 25 for one, 13 for two, 9 for three, 5 for four,
-    4 for five and otherwise 3. One node is `Laplace`. A distant second mode is still missed;
-    `GridQuadrature` covers it.
+    There are `nodes` along each effect, and one node is `Laplace`. Up to 100 are Gauss–Hermite's;
+    more reach far into the tails. By default it starts with 25 for one effect (101 if that is not
+    normal), 13 for two, 9 for three, 5 for four, 4 for five and otherwise 3. With up to five, it
+    then fits again with more for as long as more change the log-likelihood by over 0.02.
+
+    A distant second mode can still be missed; `GridQuadrature` covers it.
     """
 
     nodes: int | None = None
@@ -45,7 +66,26 @@ class GHQuadrature(MarginalMethod):
             check_count("nodes", self.nodes)
 
     def integral(self, dm: DataModel) -> Quadrature:
-        return Quadrature(_choose_nodes(dm, self.nodes, _DEFAULT_NODES, MOST_HERMITE_NODES))
+        defaults = {1: LONG_TAIL_NODES} if has_one_long_tail(dm) else _DEFAULT_NODES
+        return Quadrature(_choose_nodes(dm, self.nodes, defaults))
+
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        found = super().estimate(dm, start, constants)
+        if self.nodes is not None or not isinstance(found.objective, Marginal):
+            return found
+        first, width = self.integral(dm).nodes, found.objective.joint.pattern.width
+        finer = [nodes for nodes in _FINER_NODES.get(width, ()) if nodes > first]
+        for nodes in finer:
+            if not (gap := _change_with(nodes, found)) > _SETTLED:
+                break
+            if nodes == finer[-1]:
+                unsettled = (
+                    f"The quadrature has not settled: {nodes} nodes change the log-likelihood by "
+                    f"{gap:.2g}. Raise `nodes`, or use MCMC()."
+                )
+                return replace(found, problems=(unsettled, *found.problems))
+            found = replace(self, nodes=nodes).estimate(dm, start, constants)
+        return found
 
 
 @dataclass(frozen=True)
@@ -71,7 +111,7 @@ class GridQuadrature(MarginalMethod):
                 "GridQuadrature serves one or two effects that are normal, log-normal or flows. "
                 "Use GHQuadrature() or MCMC()."
             )
-        return EvenGrid(_choose_nodes(dm, self.nodes, _DEFAULT_EVEN_NODES, MOST_POINTS))
+        return EvenGrid(_choose_nodes(dm, self.nodes, _DEFAULT_EVEN_NODES))
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         found = super().estimate(dm, start, constants)

@@ -13,6 +13,7 @@ from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.integrals import Gaussian, Quadrature, Rule
 from pmnl.likelihood.modes import Joint, adder
+from pmnl.likelihood.nodes import LONG_TAIL_NODES
 from pmnl.models.chain import ChainOutcome
 
 Columns = tuple[Hashable, ...]
@@ -39,10 +40,17 @@ def observed_rows(dm: DataModel) -> np.ndarray:
     return np.unique(np.concatenate([found.rows for found in dm.observations.values()]))
 
 
+def has_one_long_tail(dm: DataModel) -> bool:
+    """Whether the model has one scalar effect, whose tails may be longer than a normal's."""
+    effects = list(dm.model.graph.effects.values())
+    return sum(effect.size for effect in effects) == 1 and not effects[0].is_normal
+
+
 def rule_for_draws(dm: DataModel) -> Rule:
     """The best integral that is cheap enough to repeat a thousand times."""
     groups = dm.effects.groups if dm.effects else []
     nodes = _NODES.get(len(groups[0].positions)) if len(groups) == 1 else None
+    nodes = LONG_TAIL_NODES if has_one_long_tail(dm) else nodes
     return Quadrature(nodes) if nodes else Gaussian()
 
 

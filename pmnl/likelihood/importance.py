@@ -1,8 +1,9 @@
 """The true marginal likelihood by importance sampling, as a check on an approximation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from pmnl.likelihood.integrals import gaussian_volume
 from pmnl.likelihood.marginal import Evaluation, Marginal
@@ -21,19 +22,32 @@ class Sampled(NamedTuple):
     samples: int
 
 
+def _not_normal(effects: Any) -> np.ndarray:
+    """For each entry of U."""
+    others = [k for e in effects.graph.effects.values() if not e.is_normal for k in e.positions]
+    return np.isin(effects.coordinate[: effects.size] + effects.fixed_size, others)
+
+
+def _cauchy(normal: np.ndarray) -> np.ndarray:
+    return np.tan(np.pi * (ndtr(normal) - 0.5))
+
+
 @np.errstate(all="ignore")
 def importance_sample(
     objective: Marginal, at: Evaluation, samples: int | None, generator: np.random.Generator
 ) -> Sampled:
     """Three draws in four come from Laplace's normal at the modes. The fourth comes from about the
-    effects' own distribution, which finds a second mode or a heavy tail."""
+    effects' own distribution, which finds a second mode; or if that is not normal, from a Cauchy
+    distribution, which also reaches a long tail."""
     joint, modes, pattern = objective.joint, at.modes, objective.joint.pattern
     samples = samples or int(np.clip(_ROW_EVALUATIONS // objective.dm.nobs, 100, 4000))
     shared, sizes = objective.shared(at.point), np.bincount(pattern.unit)
     hessian = pattern.matrix(modes.hessian, slice(None))
     share = np.where(sizes <= _SMALL_UNIT, 0.25, 0.0)[:, None]
     volume = gaussian_volume(joint, modes.factor)[:-1, None]
-    to_units = joint.effects_to_units[:-1]
+    to_units, heavy = joint.effects_to_units[:-1], _not_normal(objective.dm.effects)
+    # Such an effect is not standardised, so it may be far wider than 1.
+    scales = _WIDE * np.where(heavy, np.fmax(hessian.diagonal() ** -0.5, 1), 1)[:, None]
     # Each replicate is four draws and their mirror images; its mean is an estimate by itself.
     replicates, step = max(2, samples // 8), max(1, _NUMBERS_AT_ONCE // (8 * pattern.size))
     top, first, second = np.full(pattern.units, -np.inf), np.zeros(len(sizes)), np.zeros(len(sizes))
@@ -42,11 +56,16 @@ def importance_sample(
         noise = generator.standard_normal((pattern.size, count, 4, 1)) * [1, -1]
         effects = modes.effects[:, None, None, None] + modes.factor.colour(noise)
         defensive = share[pattern.unit, 0] > 0
-        effects[defensive, :, 0] = _WIDE * noise[defensive, :, 0]
+        broad = noise[:, :, 0].copy()
+        broad[heavy] = _cauchy(broad[heavy])
+        effects[defensive, :, 0] = (scales[..., None] * broad)[defensive]
         effects = effects.reshape(pattern.size, -1)
         offsets = effects - modes.effects[:, None]
         narrow = volume - to_units @ (offsets * (hessian @ offsets)) / 2
-        wide = -(to_units @ ((effects / _WIDE) ** 2 / 2 + np.log(_WIDE * np.sqrt(2 * np.pi))))
+        squares = (effects / scales) ** 2
+        spent = squares / 2 + np.log(2 * np.pi) / 2
+        spent[heavy] = np.log(np.pi * (1 + squares[heavy]))
+        wide = -(to_units @ (spent + np.log(scales)))
         proposal = np.logaddexp(np.log1p(-share) + narrow, np.log(share) + wide)
         logs = np.nan_to_num(-joint.values(shared, effects.T).T[:-1] - proposal, nan=-np.inf)
         highest = np.maximum(top, logs.max(axis=1))

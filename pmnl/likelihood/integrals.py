@@ -6,7 +6,6 @@ only the values are meant.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
 from typing import ClassVar, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from pmnl.backend.blocks import Factor
 from pmnl.likelihood.modes import Joint, Modes
+from pmnl.likelihood.nodes import standard_grid
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _NUMBERS_AT_ONCE = 2**21
@@ -36,6 +36,26 @@ def gaussian_volume(joint: Joint, factor: Factor) -> np.ndarray:
     return np.append(factor.log_determinants / 2 - sizes * _HALF_LOG_TAU, 0.0)
 
 
+def _gaussian_over_observed(
+    joint: Joint, shared: list[np.ndarray], modes: Modes, entries: np.ndarray, order: int
+) -> Integral:
+    """Leave out the effects that no observation depends on. Their integral is exactly 1."""
+    pattern, values, slopes = joint.pattern, modes.values.copy(), []
+    apart = joint.unobserved[pattern.rows] | joint.unobserved[pattern.columns]
+    # With a curvature of 2π, a coordinate adds nothing to the volume.
+    factor = Factor(
+        pattern, np.where(apart, 2 * np.pi * (pattern.rows == pattern.columns), entries)
+    )
+    for part, own, to_units in zip(joint.parts, shared, joint.to_units, strict=True):
+        slots = part.slots(own, modes.effects)
+        if len(part.unobserved):
+            values -= to_units @ part.values(slots, 0)[:, 0]
+        counted = order and not len(part.unobserved)
+        slopes.append(part.values(slots, 1)[:, 1:] if counted else np.zeros_like(slots))
+    weights = np.where(apart, 0.0, factor.inverse() / 2)
+    return Integral(values + gaussian_volume(joint, factor), weights, slopes)
+
+
 @dataclass(frozen=True)
 class Gaussian:
     """Laplace's approximation; with the `expected` information for the Hessian, FOCEI.
@@ -53,20 +73,12 @@ class Gaussian:
     def __call__(
         self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
     ) -> Integral:
-        factor = joint.curved(modes)
-        if self.ridge:
-            entries = modes.curvature.copy()
-            entries[joint.pattern.diagonal] += self.ridge
-            factor = Factor(joint.pattern, entries)
+        entries = modes.curvature.copy()
+        entries[joint.pattern.diagonal] += self.ridge
+        if joint.unobserved.any():
+            return _gaussian_over_observed(joint, shared, modes, entries, order)
+        factor = Factor(joint.pattern, entries) if self.ridge else joint.curved(modes)
         return Integral(modes.values + gaussian_volume(joint, factor), factor.inverse() / 2)
-
-
-@lru_cache(maxsize=8)
-def _hermite_grid(nodes: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points, and the logs of their weights divided by the normal kernel."""
-    line, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    index = np.array(list(product(range(nodes), repeat=width)))
-    return line[index], (np.log(weights / weights.sum()) + line**2 / 2)[index].sum(axis=1)
 
 
 def _sum_nodes(
@@ -120,8 +132,8 @@ def _sum_nodes(
 
 @dataclass(frozen=True)
 class Quadrature:
-    """Gauss–Hermite quadrature at u = mode + C z, where C C' inverts the Hessian and C is upper
-    triangular. It needs a single grouping."""
+    """Quadrature at u = mode + C z, where C C' inverts the Hessian, C is upper triangular and z is
+    on a `standard_grid`. It needs a single grouping."""
 
     nodes: int
     expected: ClassVar[bool] = False
@@ -135,7 +147,7 @@ class Quadrature:
     ) -> Integral:
         factor = joint.curved(modes)
         root, width = factor.root, len(factor.root)
-        grid = _hermite_grid(self.nodes, width)
+        grid = standard_grid(self.nodes, width)
         mass, slopes, moment = _sum_nodes(joint, shared, modes, modes.effects, root, *grid, order)
         # The derivative of a Cholesky factor keeps one triangle, and half of the diagonal.
         pull = np.einsum("kib,ijb->kjb", root, moment) - np.eye(width)[..., None]

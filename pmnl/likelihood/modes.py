@@ -73,7 +73,9 @@ class Joint:
         self.to_units = [adder(owner, units + 1) for owner in self.owners]
         self.to_effects = [adder(part.at, size) for part in self.parts]
         self.effects_to_units = adder(unit, units + 1)
-        # With nothing observed a unit's integral is 1, which Laplace's rule can miss.
+        self.unobserved = np.zeros(size, bool)
+        self.unobserved[np.concatenate([part.unobserved for part in self.parts])] = True
+        # With nothing observed a unit's integral is 1, which a rule can miss.
         self.seen = np.isin(
             np.arange(units + 1), np.concatenate([[units], *self.owners[: len(dm.terms)]])
         )

@@ -16,13 +16,19 @@ from pmnl.likelihood.curvatures import Kernels, kernels, straightened
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
 from pmnl.likelihood.terms import ChainTerm, Term
+from pmnl.likelihood.unobserved import unobserved_levels
 from pmnl.models.outcome import Outcome
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second
 
 
 class Part:
-    """One term. `at`, of shape (blocks, effects), says where each block's effects lie in U."""
+    """One term. `at`, of shape (blocks, effects), says where each block's effects lie in U.
+
+    If it is the density of effects that no observation depends on, they lie at `unobserved`.
+    """
+
+    unobserved = np.zeros(0, int)
 
     def __init__(self, bound: BoundSum, at: np.ndarray, moments: bool):
         self.moments = moments
@@ -152,12 +158,34 @@ def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
     return _part(sums.bind(term.data, len(term.rows), keys), groups, bool(moments))
 
 
+def _density_part(group: Group, density: Expr, levels: np.ndarray) -> Part:
+    data = {k: column[levels] for k, column in group.data.items()}
+    return _part(row_sum((density,), _local([group])).bind(data, len(levels), [levels]), [group])
+
+
+def _densities(dm: DataModel, group: Group) -> list[Part]:
+    """One part; or if an effect that is not normal has unobserved levels, two for each effect."""
+    every = np.arange(group.grouping.count)
+    unobserved = [
+        every[:0] if effect.is_normal else unobserved_levels(dm, group, effect)
+        for effect in group.effects
+    ]
+    if not any(map(len, unobserved)):
+        return [_density_part(group, group.density, every)]
+    found = []
+    for effect, levels in zip(group.effects, unobserved, strict=True):
+        (density,) = dm.model.graph.effect_expressions(effect, "density")
+        if len(observed := np.setdiff1d(every, levels)):
+            found.append(_density_part(group, density, observed))
+        if len(levels):
+            found.append(_density_part(group, density, levels))
+            own = np.isin(group.positions, effect.positions)
+            found[-1].unobserved = group.index[own][:, levels].ravel()
+    return found
+
+
 def parts(dm: DataModel, expected: bool = False) -> list[Part]:
     """The outcomes' terms, then each grouping's density. `expected` chooses FOCEI's curvature."""
     assert dm.effects is not None
     found = [_term_part(dm, term, expected) for term in dm.terms]
-    for group in dm.effects.groups:
-        count = group.grouping.count
-        form = row_sum((group.density,), _local([group]))
-        found.append(_part(form.bind(group.data, count, [np.arange(count)]), [group]))
-    return found
+    return found + [part for group in dm.effects.groups for part in _densities(dm, group)]
