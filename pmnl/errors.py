@@ -55,6 +55,11 @@ def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
         raise InputError(unknown(name, value, choices))
 
 
+def check_single(name: str, value: Any) -> None:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        raise InputError(f"`{name}` takes one name, not {value!r}. Make one call for each.")
+
+
 def as_list(given: Any) -> list:
     """An argument that is one thing, such as a name, or several."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -175,6 +175,6 @@ def test_requests_that_have_no_answer():
     with pytest.raises(nl.InputError, match="no Markov outcome"):
         fit(lambda a, x: pm.Normal.dist(a, 1)).state_probabilities()
     with pytest.raises(nl.InputError, match="each individual's first state"):
-        fit(discrete).predict(pd.DataFrame({"t": [1, 2]}))
+        fit(discrete).predict(pd.DataFrame({"t": [0, 1]}))
     with pytest.raises(nl.InputError, match=r"no mean.*'y\[a\]', 'y\[b\]'"):
         fit(lambda a, x: discrete(a, x, states=["a", "b"]), y=list("aabb")).predict()

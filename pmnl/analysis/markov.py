@@ -1,12 +1,11 @@
 """Decoding and prediction for Markov outcomes.
 
-Each conditions on all of an individual's observations in the table at hand, so a row with no value
-gets an interpolation or a forecast.
+Each conditions on all of an individual's observations in the table at hand, and on the fitted ones
+before them, so a row with no value gets an interpolation or a forecast.
 """
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
 from typing import Any, ClassVar
@@ -14,10 +13,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from pmnl.analysis.chain_rows import chain_of
 from pmnl.analysis.curves import outcome_mean
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.data.table import Table
-from pmnl.errors import InputError, listing, unknown
+from pmnl.errors import InputError, check_single, listing, unknown
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.states import States
@@ -57,38 +57,18 @@ def as_numbers(outcome: AnyOutcome, values: np.ndarray) -> tuple[np.ndarray, boo
         return values, True
 
 
-def _chain(dm: DataModel, outcome: ChainOutcome, table: Table | None) -> ChainTerm:
-    if table is not None and table is not dm.table:
-        frame = table.frame.copy()
-        optional = [column for found in dm.observations.values() for column in found.columns]
-        optional += dm.layout.censoring_columns(list(dm.observations)).values()
-        for column in {column for column in optional if column not in table}:
-            frame[column] = np.nan
-        if dm.primary_id is not None and dm.primary_id not in table:
-            frame[dm.primary_id] = 0
-        for column in {
-            c for g in (dm.effects.groups if dm.effects else ()) for c in g.grouping.columns
-        }:
-            frame[table.key(column)] = frame.get(table.key(column), 0)
-        term = dm.with_data(frame).whole_chain(outcome)
-        term = replace(term, lift=dm.lift(term.rows, table))  # the levels are still the fit's
-    else:
-        term = dm.whole_chain(outcome)
-    if not len(term.rows):
-        raise InputError(f"To follow {outcome.name!r}, give each individual's first state.")
-    return term
-
-
 def _smooth(term: ChainTerm, natural: np.ndarray, table: Table) -> np.ndarray:
     """Shape (states, rows of the table); NaN for a row outside every chain."""
     chances = States(term, natural[:, None]).probabilities()
     if len(bad := np.flatnonzero(np.isnan(chances[:, 0]))):
         raise InputError(
             f"The model cannot produce the sequence of {term.outcome.name!r} "
-            f"{table.place(term.rows[bad[0]])}. Look there for a move or a value of probability 0."
+            f"{table.place(term.rows[bad].min())}. Look there for a move or a value of "
+            "probability 0."
         )
     result = np.full((term.outcome.chain.count, table.rows), np.nan)
-    result[:, term.rows] = chances.T
+    asked = term.rows < table.rows
+    result[:, term.rows[asked]] = chances[asked].T
     return result
 
 
@@ -106,7 +86,7 @@ class Smoothed:
         column: int,
         state: int | None,
     ):
-        self.term, table = _chain(dm, outcome, table), table or dm.table
+        self.term, table = chain_of(dm, outcome, table), table or dm.table
         # Parts share this, or each would smooth the whole chain again.
         self._smoothed = lru_cache(_KEPT_NUMBERS // (table.rows * outcome.chain.count))(
             lambda point, term=self.term: _smooth(term, np.array(point), table)
@@ -165,7 +145,7 @@ class ChainLaw(Law):
         natural: np.ndarray,
     ):
         super().__init__(dm, outcome.emissions[0], rows, table)
-        self.weights = _smooth(_chain(dm, outcome, table), natural, table)[:, rows]
+        self.weights = _smooth(chain_of(dm, outcome, table), natural, table)[:, rows]
         self.laws = [Law(dm, emission, rows, table) for emission in outcome.emissions]
         self.has_cdf = all(law.has_cdf for law in self.laws)
 
@@ -194,6 +174,7 @@ class ChainLaw(Law):
 def _prepare(
     dm: DataModel, frame: pd.DataFrame | None, name: str | None
 ) -> tuple[Table, ChainTerm]:
+    check_single("outcome", name)
     chains = {k: o for k, o in dm.model.outcomes.items() if isinstance(o, ChainOutcome)}
     if name is None and len(chains) != 1:
         choose = f"Choose one of {listing(chains)} with `outcome=`."
@@ -201,7 +182,7 @@ def _prepare(
     if name is not None and name not in chains:
         raise InputError(unknown("Markov outcome", name, chains))
     table = dm.table_of(frame)
-    return table, _chain(dm, chains[name or next(iter(chains))], table)
+    return table, chain_of(dm, chains[name or next(iter(chains))], table)
 
 
 def probabilities(
@@ -220,5 +201,6 @@ def best_path(
     labels, natural = np.full(table.rows, None), uncertainty.choose(None)
     _smooth(term, natural, table)  # refuses a sequence that has no path
     path = States(term, natural[:, None]).best_path()
-    labels[term.rows] = np.array(term.outcome.states, object)[path]
+    asked = term.rows < table.rows
+    labels[term.rows[asked]] = np.array(term.outcome.states, object)[path[asked]]
     return pd.Series(labels, table.frame.index, name=term.outcome.name).infer_objects()
