@@ -169,7 +169,9 @@ class Oracle:
         """By the trapezoid rule, on a grid that covers each individual's mass at the last point."""
         (U,), (curvature,) = self._modes(theta[:, -1:])
         sd = np.sqrt(np.linalg.inv(curvature).diagonal())[self.at]
-        line, gap = np.linspace(*{1: (-20, 20, 101), 2: (-7, 7, 21)}[len(sd)], retstep=True)
+        reach = {1: (-20, 20, 101), 2: (-7, 7, 21)}[len(sd)]
+        reach = (-60, 15, 301) if self.case.effects == "gamma effect" else reach
+        line, gap = np.linspace(*reach, retstep=True)
         offsets = np.array(list(product(line, repeat=len(sd)))).T
         u = U[self.at][:, None] + sd[:, None] * offsets[..., None]
 
@@ -184,6 +186,8 @@ class Oracle:
         """By the case's estimator, at points of shape (elements, batch) that lie close together."""
         if not len(self.at):
             return self.joint(theta, np.empty((theta.shape[1], 0)))
+        if self.nodes and self.case.effects == "gamma effect":  # Gauss–Hermite misses its tail
+            return self.integrated(theta)
         if self.nodes:
             return self.gauss_hermite(theta)
         if self.case.estimator == "GridQuadrature":

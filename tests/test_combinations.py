@@ -160,7 +160,7 @@ def check_optimum(found, oracle):
     *others, top = height(around[:, ~np.isnan(oracle.forward(around)).any(axis=0)])
     assert found.objective == approx(-top, abs=error)
     assert max(others) < top + 1e-5
-    if oracle.nodes and oracle.case.effects != "gamma effect":  # whose long tail 25 nodes can miss
+    if oracle.nodes:
         assert found.loglik == approx(oracle.integrated(theta[:, None])[0], abs=5e-3)
     plane = oracle.case.estimator.endswith("Quadrature") and len(oracle.at) > 1  # takes too long
     if np.isfinite(se).all() and not (found.estimate.limits or plane):
