@@ -201,3 +201,38 @@ def test_a_nonmem_table_s_censoring_columns_are_not_ignored():
     with pytest.raises(nl.DataError, match="Censoring to an interval"):
         nl.DataModel(model, frame.assign(LIMIT=[0.0, np.nan]), cens_col="CENS")
     assert nl.DataModel(model, frame.assign(CENS=0)).nobs == 2
+
+
+@pytest.mark.parametrize("others", [{}, {"MDV": 0}, {"CENS": 0}])
+def test_a_limit_column_is_refused_until_the_formulas_read_it(others):
+    frame = pd.DataFrame({"DV": [1.0, 2.0], "limit": 0.0, **others})
+    plain = nl.Model(lambda mu: {"DV": pm.Normal.dist(mu, 1)}, mu=nl.RealNumber(0.0))
+    with pytest.raises(nl.DataError, match=r"'limit' holds 0.0 in row 0.*pm.Truncated"):
+        nl.DataModel(plain, frame)
+    with pytest.raises(nl.DataError, match="'limit' holds"):
+        nl.DataModel(plain, frame.assign(limit=np.nan)).with_data(frame)
+
+    def truncated(mu=nl.RealNumber(0.0), LIMIT=nl.Covariate()):
+        return {"DV": pm.Truncated.dist(pm.Normal.dist(mu, 1), lower=LIMIT)}
+
+    dm = nl.DataModel(nl.model(truncated), frame)
+    fit = nl.fit_model(dm, nl.MLE(), constants={"mu": 0.0})
+    assert fit.loglik == approx(np.log(4 / (2 * np.pi)) - 2.5)  # two half-normal densities
+
+
+@pytest.mark.parametrize("name", ["DVID", "ytype"])
+def test_two_kinds_of_observation_are_not_pooled(name):
+    model = nl.Model(lambda mu: {"DV": pm.Normal.dist(mu, 1)}, mu=nl.RealNumber(0.0))
+    frame = pd.DataFrame({"DV": [np.nan, 1.0, 2.0, 90.0], name: [0, 1, 1, 2]})
+    with pytest.raises(nl.DataError, match=r"changes to 2 in row 3.*`outcome_col=`"):
+        nl.DataModel(model, frame)
+    assert nl.DataModel(model, frame[:3]).nobs == 2
+
+
+def test_a_cell_holds_one_value():
+    model = nl.Model(
+        lambda P: {"y": nl.DiscreteTimeMarkovChain(P)},
+        P=nl.DiscreteTransitionMatrix([[0.5, 0.5], [0.5, 0.5]]),
+    )
+    with pytest.raises(nl.DataError, match=r"'y' holds \[0, 1\] in row 1"):
+        nl.DataModel(model, {"y": [0, [0, 1], 1]})

@@ -33,7 +33,11 @@ def fixed(dm, free):
         ({"DUR": 2}, "RATE = AMT / duration"),
         ({"tinf": 2, "RATE": 1}, "RATE = AMT / duration"),
         ({"EVID": 0}, "Only a dose row"),
-        ({"EVID": 5}, "0, 1, 2, 3 or 4"),
+        ({"EVID": 5}, "0, 1, 2, 3 or 4. In nlmixr2 it replaces"),
+        ({"EVID": 201}, "a bolus, write EVID 1 and CMT 2"),
+        ({"EVID": 10101}, "infusion.*write EVID 1 and CMT 1, that RATE"),
+        ({"EVID": 1.5}, "Write a dose as EVID 1"),
+        ({"EVID": 2}, "unlike in NoLimits.jl"),
         ({"EVID": 2, "AMT": 0, "CMT": -1}, "switched off"),
         ({"AMT": np.nan}, "'AMT' is empty"),
         ({"AMT": -1}, "not negative"),
@@ -44,6 +48,19 @@ def fixed(dm, free):
 def test_doses_that_cannot_be_honoured(cells, message):
     with pytest.raises(nl.DataError, match=message):
         nl.DataModel(oral(False), table(DOSE | cells, times=[1, 2]), "ID", "TIME")
+
+
+@pytest.mark.parametrize("default", [0, 0.0, "0", None])
+def test_a_dose_with_no_compartment_enters_the_first(default):
+    dm = nl.DataModel(oral(False), table(DOSE, times=[2]).assign(CMT=default), "ID", "TIME")
+    assert_allclose(solved(dm, "depot", ka=1.0, tlag=0.0, f=1.0), [10, 10 * np.exp(-2)])
+
+
+def test_two_routes_need_their_compartments():
+    frame = table(DOSE | {"ADM": 1}, DOSE | {"ADM": 2, "TIME": 1.0}, times=[2])
+    with pytest.raises(nl.DataError, match=r"'ADM' changes to 2.*column CMT"):
+        nl.DataModel(oral(False), frame, "ID", "TIME")
+    assert nl.DataModel(oral(False), frame, "ID", "TIME", cmt_col="ADM").nobs == 1
 
 
 def test_a_compartment_does_not_choose_the_outcome():

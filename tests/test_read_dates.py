@@ -73,7 +73,7 @@ def test_the_order_of_day_and_month_is_never_guessed(read):
         (["2024-02-28", "today"], {}, "Line 3"),
         (["2024-02-28", "2024-03"], {}, "Line 3"),
         ([2020, 2021], {}, "Leave out `time=`"),
-        (["12:30"], {}, "no date"),
+        (["12:30"], {}, "hours or minutes"),
         (["2024-01-01 10:00Z", "2024-01-01 11:00"], {}, "Line 3 .*time zone"),
         (["2024-01-01 10:00Z"], {"origin": "2024-01-01"}, "time zone"),
         (DAYS, {"unit": None}, "needs a `unit`"),

@@ -59,6 +59,8 @@ def test_t_never_stands_in_for_capital_t():
     for call in (found.predict, found.dm.with_data):
         with pytest.raises(nl.DataError, match="no column 'T'"):
             call(frame[["t", "y"]])
+    with pytest.raises(nl.DataError, match="no column 'T', and 't' is the time"):
+        nl.DataModel(found.dm.model, frame[["t", "y"]], time_col="t")
     with pytest.raises(nl.DataError, match="Both 't' and 'T' would read"):
         nl.DataModel(nl.Model(lambda b: {"T": pm.Normal.dist(b, 1)}, b=b), frame[["t"]], None, "t")
 

@@ -155,12 +155,13 @@ def fitted(name):
 def assert_same(loaded, original):
     close = {"rtol": 1e-7, "atol": 1e-9}
     assert repr(loaded.method) == repr(original.method)
-    assert_frame_equal(loaded.dm.frame, original.dm.frame, check_exact=True)
+    kept = loaded.dm.frame.columns
+    assert_frame_equal(loaded.dm.frame, original.dm.frame[kept], check_exact=True)
     np.testing.assert_equal(dict(loaded.params), dict(original.params))
     np.testing.assert_equal(dict(loaded.se), dict(original.se))
     assert loaded.criteria() == pytest.approx(original.criteria(), rel=1e-12)
     assert_frame_equal(loaded.predict(), original.predict(), **close)
-    assert_frame_equal(loaded.simulate(1), original.simulate(1), **close)
+    assert_frame_equal(loaded.simulate(1), original.simulate(1)[kept], **close)
     for name, table in original.random_effects.items():
         assert_frame_equal(loaded.random_effects[name], table, **close)
     if (starts := getattr(original.estimate, "starts", None)) is not None:
@@ -290,7 +291,7 @@ def test_odd_objects_are_told_of_if_unused_and_refused_if_needed(tmp_path):
     tags = [Tag(number) for number in frame["Tree"]]
     original = nl.fit_model(orange(frame=frame.assign(tag=tags)), nl.MLE())
     with pytest.warns(UserWarning, match="'Tag' in column 'tag' are saved as text"):
-        original.save(tmp_path / "fit.nc")
+        original.save(tmp_path / "fit.nc", columns="all")
     assert nl.load_fit(tmp_path / "fit.nc", growth).dm.frame["tag"].tolist() == list(map(str, tags))
     with pytest.raises(nl.DataError, match="column 'Tree' cannot be saved"):
         nl.fit_model(orange(frame=frame.assign(Tree=tags)), nl.MLE()).save(tmp_path / "fit.nc")

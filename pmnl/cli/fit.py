@@ -10,12 +10,20 @@ from typing import Any
 import pmnl as nl
 from pmnl.cli import console, contents, inputs, methods, output
 from pmnl.cli.console import BAD_INPUT, FAULT, NOT_CONVERGED, SUCCESS
+from pmnl.cli.values import several
 from pmnl.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL.py DATA --out DIR [options]"
     output.add_arguments(parser, None)
+    parser.add_argument(
+        "--save-columns",
+        type=several(str),
+        action="extend",
+        metavar="COLUMN,...",
+        help="columns to keep in the saved fits beyond those that the model reads, or 'all'",
+    )
     methods.add_arguments(parser)
     inputs.add_arguments(parser)
 
@@ -26,6 +34,7 @@ class _Run:
 
     out: output.Output
     page: Any
+    columns: Any
     statuses: set[int] = field(default_factory=set)
 
     def attempt(self, what: str, work: Callable[[], Any], essential: bool = False) -> Any:
@@ -51,7 +60,8 @@ class _Run:
         if fit is None:
             return None, None
         self.statuses.add(SUCCESS if fit.converged else NOT_CONVERGED)
-        self.attempt(f"Saving {label}", lambda: self.out.fill(f"{key}.nc", fit.save), True)
+        save = partial(fit.save, columns=self.columns)
+        self.attempt(f"Saving {label}", lambda: self.out.fill(f"{key}.nc", save), True)
         summary = self.attempt(f"The summary of {label}", fit.summary, True)
         if summary is not None:
             console.show(summary)
@@ -106,10 +116,13 @@ def run(arguments: argparse.Namespace) -> int:
     chosen, seed = methods.choose(arguments, dm), arguments.seed
 
     from pmnl.cli.page import Page
+    from pmnl.fit.storage import kept_columns
     from pmnl.plots.canvas import fit_title
     from pmnl.progress import progress
 
-    work = _Run(out, Page(dm, data_file.name, _options(arguments, chosen)))
+    columns = "all" if arguments.save_columns == ["all"] else arguments.save_columns
+    kept_columns(dm, columns)  # so that a wrong name costs no fit
+    work = _Run(out, Page(dm, data_file.name, _options(arguments, chosen)), columns)
     results = {key: work.fit(key, method) for key, method in chosen.items()}
     results = {key: pair for key, pair in results.items() if pair[1] is not None}
     if fits := {fit.method.name: fit for fit, _ in results.values()}:

@@ -42,6 +42,11 @@ _LAYOUT: Options = {
         {"type": several(pair), "action": "extend", "metavar": "LABEL=OUTCOME,..."},
     ),
     **{f"{r}_col": (f"--{r}", f"serves as NONMEM's {r.upper()}", _COLUMN) for r in _DOSING},
+    "interpolation": (
+        "--interpolation",
+        "whose covariates and occasion hold between two rows in an ODE (NONMEM: next)",
+        {"choices": ["previous", "next"]},
+    ),
 }
 _READING: Options = {
     "sep": ("--sep", "between cells: one character, 'tab', or ' ' for any spaces", {}),
@@ -60,12 +65,17 @@ _READING: Options = {
         "a further spelling of a missing value; can be repeated",
         {"action": "append", "metavar": "TEXT"},
     ),
+    "text": (
+        "--text",
+        "holds labels, though they look like numbers; can be repeated",
+        _COLUMN | {"action": "append"},
+    ),
 }
 _DATES: Options = {
     "unit": ("--time-unit", "second, minute, hour, day, week or year", {}),
     "origin": ("--origin", "the date at time 0 (default: the first)", {"metavar": "DATE"}),
     "origin_by": ("--origin-by", "count from the first date of each of its values", _COLUMN),
-    "date_format": ("--date-format", "such as %%d/%%m/%%y", {"metavar": "FORMAT"}),
+    "date_format": ("--date-format", "such as %%d/%%m/%%y, or h:mm", {"metavar": "FORMAT"}),
     "dayfirst": (
         "--dayfirst",
         "whether the day precedes the month",
@@ -81,7 +91,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model_file", type=Path, metavar="MODEL.py", help="a Python file that defines the model")
     add("data_file", type=Path, metavar="DATA", help="a CSV, TSV, Excel or NONMEM-style table")
     add("--model", metavar="NAME", help="which model, if the file has several")
-    groups = {"columns": _LAYOUT, "reading the table": _READING, "if --time holds dates": _DATES}
+    groups = {
+        "columns": _LAYOUT,
+        "reading the table": _READING,
+        "if --time holds dates or h:mm:ss": _DATES,
+    }
     for title, options in groups.items():
         group = parser.add_argument_group(title)
         for name, (flag, about, how) in options.items():

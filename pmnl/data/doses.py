@@ -34,6 +34,7 @@ def _compartments(
 ) -> np.ndarray:
     state, rows = np.zeros(table.rows, int), rows[~table.is_empty(column)[rows]]
     known = {form: k for k in range(len(names)) for form in (k + 1, str(k + 1), f"{k + 1}.0")}
+    known |= dict.fromkeys((0, "0", "0.0"), 0)  # NONMEM's default compartment
     known |= {str(name).casefold(): k for k, name in enumerate(names)}
     cells = (
         c.strip().casefold() if isinstance(c, str) else c for c in table.column(column).iloc[rows]
@@ -42,6 +43,23 @@ def _compartments(
     remedy = f"The compartments are {listing(names)}, or 1 to {len(names)}."
     table.refuse(column, rows[state[rows] < 0], "holds {value}", remedy)
     return state
+
+
+def _recoding(code: float) -> str:
+    """What to write for one of rxode2's further codes."""
+    meanings = {5: "replaces an amount", 6: "multiplies an amount", 7: "gives a phantom dose"}
+    if code in meanings:
+        return f" In nlmixr2 it {meanings[int(code)]}, which pmnl cannot do."
+    # The classic codes have two digits each for the kind of event and for the compartment.
+    if 100 < code < 20_000 and code % 100 == 1 and (compartment := int(code) // 100 % 100):
+        recoded = f"write EVID 1 and CMT {compartment}"
+        if code < 10_000:
+            return f" For this code of RxODE's, a bolus, {recoded}."
+        return (
+            f" RxODE starts and stops an infusion with this code, and has its rate in AMT. On the "
+            f"first row {recoded}, that RATE, and the whole amount as AMT. Drop the second row."
+        )
+    return " Write a dose as EVID 1, with its compartment in CMT."
 
 
 def read_doses(
@@ -65,7 +83,14 @@ def read_doses(
         if role in columns:
             table.refuse(columns[role], np.flatnonzero(bad), "holds {value}", remedy)
 
-    refuse("EVID", ~np.isin(evid, range(5)), "It must be 0, 1, 2, 3 or 4.")
+    for code in evid[~np.isin(evid, range(5))][:1]:
+        refuse("EVID", evid == code, "It must be 0, 1, 2, 3 or 4." + _recoding(code))
+    refuse(
+        "AMT",
+        (amount != 0) & (evid == 2),
+        "Only a dose row, with EVID 1 or 4, can have it. EVID 2 sets no state here, unlike in "
+        "NoLimits.jl; EVID 4 resets every state and then gives the dose.",
+    )
     if "AMT" in columns:
         table.require(columns["AMT"], np.flatnonzero(is_dose))
     refuse("AMT", is_dose & ("AMT" not in columns), "Name yours with `amt_col=`.")

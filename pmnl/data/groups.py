@@ -10,6 +10,8 @@ from pmnl.data.table import Table
 
 def _keys(table: Table, columns: tuple[Hashable, ...]) -> tuple[np.ndarray, pd.Index]:
     """The rows that have every column filled in, and their labels."""
+    for column in columns:
+        table.refuse_merged(column)
     rows = np.flatnonzero(~np.logical_or.reduce([table.is_empty(c) for c in columns]))
     arrays = [table.column(column).to_numpy()[rows] for column in columns]
     return rows, pd.MultiIndex.from_arrays(arrays) if len(arrays) > 1 else pd.Index(arrays[0])

@@ -1,6 +1,6 @@
 """Which rows of a table observe which outcome."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,6 +57,7 @@ class Layout:
     value_col: Hashable | None = None
     outcomes: Mapping[Any, str] | None = None
     dosing: Mapping[str, Hashable] | None = None  # None if nothing takes doses
+    interpolation: str | None = None
 
     def _column(self, table: Table, given: Hashable | None, usual: str) -> Hashable | None:
         """The given column, or else one with NONMEM's name for it."""
@@ -68,6 +69,15 @@ class Layout:
         flags = self.cens_col.values() if isinstance(self.cens_col, Mapping) else [self.cens_col]
         named = [*(getattr(self, role) for role in _SINGLE), *flags, *(self.dosing or {}).values()]
         return [column for column in named if column is not None]
+
+    def found(self, table: Table) -> list[Hashable]:
+        """Those columns, and the ones that count in this table by their usual names."""
+        usual = [
+            self._column(table, self.evid_col, "EVID"),
+            self._column(table, self.mdv_col, "MDV"),
+        ]
+        dosing = () if self.dosing is None else self.dose_columns(table).values()
+        return [column for column in (*self.columns, *usual, *dosing) if column is not None]
 
     def spelled_as(self, table: Table) -> "Layout":
         """The same layout, in the table's own names."""
@@ -145,22 +155,6 @@ class Layout:
                 f"cens_col={{{names[0]!r}: {self.cens_col!r}}}."
             )
         return dict.fromkeys(names, self.cens_col)
-
-    def refuse_unread_censoring(self, table: Table, read: Iterable[Hashable]) -> None:
-        """In a NONMEM-style table, other programs act on CENS and LIMIT by name. `read` holds the
-        columns that the model reads itself."""
-        if not any(usual in table for usual in ("EVID", "MDV", "AMT")):
-            return
-        spare = {table.find(usual) for usual in ("CENS", "LIMIT")} - set(map(table.key, read))
-        if self.cens_col is None and (flag := table.find("CENS")) is not None and flag in spare:
-            rows = np.flatnonzero((np.nan_to_num(table.numbers(flag)) != 0) & ~self.events(table))
-            remedy = f"If it marks censored rows, pass `cens_col={flag!r}`; if not, rename it."
-            table.refuse(flag, rows, "holds {value}", remedy)
-        if self.cens_col is not None and (end := table.find("LIMIT")) is not None and end in spare:
-            remedy = "Censoring to an interval is not supported. Drop the column to do without."
-            table.refuse(
-                end, np.flatnonzero(np.isfinite(table.numbers(end))), "holds {value}", remedy
-            )
 
     def read(self, table: Table, outcomes: Mapping[str, AnyOutcome]) -> dict[str, Observations]:
         planned = self._planned(table, list(outcomes))

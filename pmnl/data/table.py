@@ -11,9 +11,12 @@ import pandas as pd
 from pmnl.errors import DataError, listing, unknown
 from pmnl.models.covariate import Feature
 from pmnl.tables.cells import DATE
-from pmnl.tables.frames import Names, as_frame
+from pmnl.tables.elapsed import is_elapsed
+from pmnl.tables.frames import MERGED, Names, as_frame, spelling
 
 MOST_ROWS = 100_000_000
+_ELAPSED = 'Convert it to a number: nl.read_table(path, time={0!r}, unit="hour").'
+_FRACTION = r"\d+\.\d+"
 _DATES = (
     'Convert it to time since an origin: nl.read_table(path, time={0!r}, unit="day", '
     'origin="first"), or (pd.to_datetime(frame[{0!r}]) - origin) / pd.Timedelta(days=1).'
@@ -25,16 +28,20 @@ class Table:
 
     Rows are addressed by position inside pmnl, and by the user's index in messages and results.
     A column answers to its name in any letter case, unless that name is among `strict`; `key` gives
-    the frame's own spelling.
+    the frame's own spelling. A table is `trimmed` if saving it left columns out.
     """
 
     def __init__(
-        self, frame: Any, primary_id: Hashable | None = None, strict: frozenset = frozenset()
+        self,
+        frame: Any,
+        primary_id: Hashable | None = None,
+        strict: frozenset = frozenset(),
+        trimmed: bool = False,
     ):
         frame = as_frame(frame)
         if len(frame) > MOST_ROWS:
             raise DataError(f"{len(frame):,} rows exceed the limit of {MOST_ROWS:,}.")
-        self.frame, self.rows = frame.copy(), len(frame)
+        self.frame, self.rows, self.trimmed = frame.copy(), len(frame), trimmed
         self.names = Names(frame.columns.tolist(), strict)
         self.primary_id = self.key(primary_id)
         self._columns: dict[Hashable, pd.Series] = {}
@@ -42,7 +49,8 @@ class Table:
         self.schedules: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple:
-        return Table, (self.frame, self.primary_id, self.names.strict)  # schedules hold addresses
+        # Schedules hold addresses, so they stay behind.
+        return Table, (self.frame, self.primary_id, self.names.strict, self.trimmed)
 
     def __contains__(self, name: Hashable) -> bool:
         return self.find(name) is not None
@@ -62,6 +70,21 @@ class Table:
         known = isinstance(time, dict) and {"unit", "origin"} <= set(time)
         return f"{time['unit']}s since {time['origin']}" if known else ""
 
+    @property
+    def merged(self) -> dict[str, list[str]]:
+        """By column, two cells such as 1.1 and 1.10 that `read_table` read as one number."""
+        return self.frame.attrs.get(MERGED, {})
+
+    def refuse_merged(self, name: Hashable) -> None:
+        """Raise if a column that is to hold labels may have lost the difference between two."""
+        key = self.key(name)
+        if key in self.merged and not _is_text(self.column(name)):
+            raise DataError(
+                f"The file had both {listing(self.merged[key])} in column {key!r}, which were read "
+                f'as one number. If they are two labels, read it with text="{key}"; if not, spell '
+                "them alike."
+            )
+
     def spelled_as(self, other: "Table", names: Iterable[Hashable]) -> pd.DataFrame:
         """The frame, with the columns that answer to `names` called what `other` calls them."""
         new = {self.key(n): other.key(n) for n in names if n in self and n in other}
@@ -76,8 +99,19 @@ class Table:
         ours = self.column(name)
         if _is_text(ours) == _is_text(like.column(name)):
             return ours
-        known = {_spelling(label): label for label in like.labels(name)}
-        new = {label: known.get(_spelling(label), label) for label in self.labels(name)}
+        known = {spelling(label): label for label in like.labels(name)}
+        new = {label: known.get(spelling(label), label) for label in self.labels(name)}
+        fractions = [label for label in new if isinstance(label, float) and label % 1]
+        alike: dict[float, list[str]] = {}
+        for text in (text for text in known if fractions and re.fullmatch(_FRACTION, text)):
+            alike.setdefault(float(text), []).append(known[text])
+        for label in (label for label in fractions if label in alike):
+            if len(alike[label]) > 1:
+                raise DataError(
+                    f"The number {label} in column {self.key(name)!r} could be any of "
+                    f"{listing(alike[label])}. Give it as text, as with read_table's `text=`."
+                )
+            new[label] = alike[label][0]
         return pd.Series([new.get(label) for label in ours.tolist()], ours.index, object)
 
     def refuse_shared(self, names: Iterable[Hashable]) -> None:
@@ -96,10 +130,21 @@ class Table:
                 message = unknown("column", name, self.frame.columns, "in the data")
                 if name is not None and Names(self.frame.index.names).find(name) is not None:
                     message = f"{name!r} is in the index, not a column. Call reset_index() first."
+                elif self.trimmed:
+                    message += (
+                        " This fit was saved without the columns that it does not read. To keep "
+                        f"one, save the original fit with columns=[{name!r}]."
+                    )
                 raise DataError(message)
             column = self.frame[self.key(name)]
             if column.ndim > 1:
                 raise DataError(f"The data have {column.shape[1]} columns named {name!r}.")
+            if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
+                for k in np.flatnonzero(~column.map(pd.api.types.is_hashable).to_numpy(bool))[:1]:
+                    raise DataError(
+                        f"Column {self.key(name)!r} holds {column.iloc[k]!r} in row "
+                        f"{column.index[k]}. Each cell takes one value, or is empty if unknown."
+                    )
             self._columns[name] = column
         return self._columns[name]
 
@@ -150,6 +195,8 @@ class Table:
                 remedy = remedy or "It must be a number, or empty if missing."
                 if len(unread) and re.search(DATE, str(cells.iloc[unread[0]])):
                     remedy = dates
+                elif len(unread) and is_elapsed(str(cells.iloc[unread[0]])):
+                    remedy = _ELAPSED.format(self.key(name))
                 self.refuse(name, unread, "holds {value}", remedy)
             plain = isinstance(column.dtype, np.dtype)
             values = column.to_numpy(float) if plain else column.to_numpy(float, na_value=np.nan)
@@ -198,14 +245,11 @@ class Table:
         """Each row's individual (-1 for none), and their labels in order of appearance."""
         if self.primary_id is None:
             return np.zeros(self.rows, int), [None]
+        self.refuse_merged(self.primary_id)
         codes, labels = pd.factorize(
             self.column(self.primary_id).mask(self.is_empty(self.primary_id))
         )
         return codes, labels.tolist()
-
-
-def _spelling(label: Any) -> str:
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -237,14 +237,15 @@ class Fit(Summarised):
 
         return predictive.posterior(self.dm, self.uncertainty, self.idata, draws, random_seed)
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write one netCDF file, which ArviZ can open and `load_fit` restores. It holds the data.
+    def save(self, path: str | os.PathLike, *, columns: Any = None) -> None:
+        """Write one netCDF file, which ArviZ can open and `load_fit` restores.
 
-        A file already there is replaced, but only by a whole one.
+        It holds the data's index, the columns that the fit reads, and any further `columns`: a
+        list of names, or "all". A file already there is replaced, but only by a whole one.
         """
         from pmnl.fit import storage
 
-        storage.save(path, self.dm, self.method, self.estimate, self.uncertainty)
+        storage.save(path, self.dm, self.method, self.estimate, self.uncertainty, columns)
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:

@@ -15,6 +15,7 @@ from pmnl.fit.fit import Fit
 from pmnl.fit.storage import FORMAT, GROUP, as_path
 from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.reading import Reading
 from pmnl.models.model import Model
 
 _MOST_TOLD = 6
@@ -55,10 +56,10 @@ def _pair(model: Model, data: Record) -> DataModel:
     if (layout.dosing is None) == bool(model.graph.systems):
         raise ModelError("Only one of the two has differential equations.")
     frame = stored_frames.restore(data["frame"])
-    table = Table(frame, layout.primary_id, frozenset(data["exact names"]))
-    dm = object.__new__(DataModel)
-    dm.__setstate__({"model": model, "_layout": layout, "_features": features, "table": table})
-    return dm
+    table = Table(
+        frame, layout.primary_id, frozenset(data["exact names"]), data.get("trimmed", False)
+    )
+    return DataModel(model, Reading(table, layout, features))
 
 
 def _refuse(differences: Iterable[str]) -> None:
@@ -68,7 +69,7 @@ def _refuse(differences: Iterable[str]) -> None:
 
 
 def load_fit(path: str | os.PathLike, model: Model) -> Fit:
-    """Restore a saved fit, with its data, without fitting again.
+    """Restore a saved fit, with the columns that were saved, without fitting again.
 
     A file holds no code, so give the `model` that was fitted. It is recognised by its declarations
     and its values at a few points: its name, wording and initial values may differ, and it may

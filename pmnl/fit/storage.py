@@ -6,7 +6,6 @@ change to the meaning of anything stored needs a new `FORMAT`, and a reader for 
 
 import os
 import warnings
-from dataclasses import fields
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
@@ -16,12 +15,13 @@ import numpy as np
 from xarray import Dataset, DataTree
 
 from pmnl.analysis.uncertainty import Uncertainty
-from pmnl.errors import DataError, InputError, listing
+from pmnl.errors import DataError, InputError, as_list, listing
 from pmnl.estimators.base import Estimate, Method
 from pmnl.files import replacing
 from pmnl.fit import inference_data, stored_estimate, stored_frames, stored_model, stored_values
 from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
+from pmnl.tables.frames import MERGED
 
 FORMAT, GROUP = 1, "pmnl"
 _MOST_NUMBERS = 5_000_000  # for each draw and row; larger variables are left for `idata` to redo
@@ -34,22 +34,30 @@ def as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def _read_columns(dm: DataModel) -> list:
-    """The columns whose values matter to the fit."""
-    columns = [*dm.layout.columns, *dm.layout.dose_columns(dm.table).values()]
-    columns += [feature.column for feature in dm.model.graph.features]
-    columns += [c for found in dm.observations.values() for c in found.columns]
-    columns += [c for effect in dm.model.graph.effects.values() for c in effect.columns]
-    return [dm.table.key(column) for column in columns if column is not None]
+def kept_columns(dm: DataModel, further: Any) -> np.ndarray:
+    """Which of the data's columns to store: those that the fit reads, and any `further` ones."""
+    table = dm.table
+    if isinstance(further, str) and further == "all":
+        return np.ones(table.frame.shape[1], bool)
+    asked = [] if further is None else as_list(further)
+    for name in (name for name in asked if name not in table):
+        table.column(name)  # which raises, with the nearest match
+    names = {*dm.used_columns, *map(table.key, asked)}
+    return np.array([name in names for name in table.frame.columns], bool)
 
 
-def _data(dm: DataModel) -> Record:
-    frame, odd = stored_frames.store(dm.table.frame)
-    for part, types in odd.items():
-        name = dm.table.frame.columns[part] if isinstance(part, int) else None
-        where = f"the data's {part}" if isinstance(part, str) else f"column {listing([name])}"
+def _data(dm: DataModel, columns: Any) -> Record:
+    kept = kept_columns(dm, columns)
+    part = dm.table.frame.iloc[:, kept]
+    notes = {name: cells for name, cells in dm.table.merged.items() if name in part.columns}
+    part.attrs = {key: value for key, value in part.attrs.items() if key != MERGED}
+    part.attrs |= {MERGED: notes} if notes else {}
+    frame, odd = stored_frames.store(part)
+    for place, types in odd.items():
+        name = part.columns[place] if isinstance(place, int) else None
+        where = f"the data's {place}" if isinstance(place, str) else f"column {listing([name])}"
         what = f"The objects of type {listing(sorted(types))} in {where}"
-        if isinstance(part, int) and name in _read_columns(dm):
+        if isinstance(place, int) and name in dm.used_columns:
             raise DataError(
                 f"{what} cannot be saved, and the fit needs them. Convert them to text or numbers, "
                 "and fit again with start=fit.params."
@@ -58,8 +66,9 @@ def _data(dm: DataModel) -> Record:
     # A fit to a subset keeps the labels and occasions that the whole data had.
     return {
         "frame": frame,
-        "layout": {field.name: getattr(dm._layout, field.name) for field in fields(dm.layout)},
-        "exact names": sorted(dm.table.names.strict, key=str),
+        "trimmed": dm.table.trimmed or not kept.all(),
+        "layout": {k: v for k, v in vars(dm.reading.layout).items() if v is not None},
+        "exact names": sorted(dm.table.names.twins, key=str),
         "labels": {
             declared.column: given.levels
             for declared, given in zip(dm.model.graph.features, dm.features, strict=True)
@@ -94,11 +103,16 @@ def _for_arviz(data: Dataset) -> Dataset:
 
 
 def save(
-    path: Any, dm: DataModel, method: Method, estimate: Estimate, uncertainty: Uncertainty
+    path: Any,
+    dm: DataModel,
+    method: Method,
+    estimate: Estimate,
+    uncertainty: Uncertainty,
+    columns: Any,
 ) -> None:
     path = as_path(path)
     record = {
-        "data": _data(dm),
+        "data": _data(dm, columns),
         "method": stored_estimate.store_method(method),
         "estimate": stored_estimate.store(estimate),
         "model": {

@@ -56,7 +56,7 @@ def declarations(model: Model) -> Record:
         for name, outcome in model.outcomes.items()
     }
     covariates = {
-        column: {"interpolation": covariate.interpolation}
+        column: {"interpolation": covariate.interpolation or "previous"}
         for name, covariate in model.covariates.items()
         for column in covariate.columns(name)
     }

@@ -12,14 +12,18 @@ import pandas as pd
 
 from pmnl.backend.expressions import PARAMETER, Expr
 from pmnl.backend.program import program
+from pmnl.data.blocks import refuse_merged_chains, refuse_merged_doses
+from pmnl.data.clocks import refuse_other_clock
 from pmnl.data.doses import ROLES
 from pmnl.data.layout import Layout
 from pmnl.data.table import Table
+from pmnl.data.unread import refuse_unread
 from pmnl.display import Summarised, Summary
-from pmnl.errors import DataError, InputError, listing, unknown
-from pmnl.likelihood.dynamics import by_occasion, refuse_unused_doses, with_stops
+from pmnl.errors import DataError, InputError, check_choice
+from pmnl.likelihood.dynamics import with_stops
 from pmnl.likelihood.effects import Effects
 from pmnl.likelihood.lift import Lift
+from pmnl.likelihood.reading import Reading, pair
 from pmnl.likelihood.terms import (
     ChainTerm,
     Columns,
@@ -59,6 +63,9 @@ class DataModel(Summarised):
         dict from labels to the model's outcomes if they differ.
     amt_col, rate_col, cmt_col, ii_col, addl_col, ss_col
         The columns that describe doses to `nl.ode`, if they do not have NONMEM's names.
+    interpolation
+        What holds between two rows inside `nl.ode`, for occasions and for covariates that declare
+        none: the value of the "previous" row (the default) or, as in NONMEM, of the "next".
     """
 
     def __init__(
@@ -80,56 +87,39 @@ class DataModel(Summarised):
         ii_col: Hashable | None = None,
         addl_col: Hashable | None = None,
         ss_col: Hashable | None = None,
+        interpolation: str | None = None,
     ) -> None:
+        if isinstance(frame, Reading):  # a copy, or a saved fit's data
+            self._read(model, frame)
+            return
         if not isinstance(model, Model):
             raise InputError(f"Expected a Model, not {model!r}. Decorate it with @nl.model.")
+        if interpolation is not None:
+            check_choice("interpolation", interpolation, ["previous", "next"])
         named = zip(ROLES, (amt_col, rate_col, cmt_col, ii_col, addl_col, ss_col), strict=True)
         dosing = {role: column for role, column in named if column is not None}
         columns = (primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col)
-        self._pair(model, Layout(*columns, outcomes, dosing), Table(frame, primary_id))
-
-    def _pair(self, model: Model, layout: Layout, table: Table) -> None:
-        if layout.dosing and not model.graph.systems:
-            raise DataError(
-                f"{listing(layout.dosing.values())} is for doses, which only nl.ode takes."
-            )
-        dosing = (layout.dosing or {}) if model.graph.systems else None
-        self._layout = layout = replace(layout, dosing=dosing)
-        if model.graph.systems:
-            model = by_occasion(model, layout, table)
-        else:
-            refuse_unused_doses(model, layout, table)
-        self.model = model
-        # Text compared by == takes its levels from these data, so that a typo raises.
-        self._features = list(model.graph.features)
-        for k, feature in enumerate(self._features):
-            if feature.equals is not None and feature.levels is None:
-                labels = table.labels(feature.column)
-                if feature.equals not in labels:
-                    where = f"in column {feature.column!r}, though the formulas compare with it"
-                    hint = " If these data just lack it, declare the covariate with `levels=[...]`."
-                    raise DataError(unknown("value", feature.equals, labels, where) + hint)
-                self._features[k] = replace(feature, levels=labels)
-        if not any(outcome.family.startswith("Censored") for outcome in model.outcomes.values()):
-            layout.refuse_unread_censoring(table, [c for names in self._names() for c in names])
-        self._read(table)
+        layout = Layout(*columns, outcomes, dosing, interpolation)
+        self._read(*pair(model, layout, Table(frame, primary_id)))
+        self._refuse_misread()
 
     def _names(self) -> tuple[list[Hashable], list[Hashable]]:
         """The columns that the model reads, and those it explains, in the model's spelling."""
-        read = [feature.column for feature in self._features]
+        read = [feature.column for feature in self.reading.features]
         read += [
             column for effect in self.model.graph.effects.values() for column in effect.columns
         ]
-        wide = self.model.outcomes.values() if self._layout.value_col is None else ()
+        wide = self.model.outcomes.values() if self.reading.layout.value_col is None else ()
         return read, [column for outcome in wide for column in outcome.columns]
 
-    def _read(self, table: Table) -> None:
+    def _read(self, model: Model, reading: Reading) -> None:
         """`layout`, `features` and all that follows use the table's own names for its columns."""
+        self.model, self.reading, table = model, reading, reading.table
         read, explained = self._names()
         table.refuse_shared([*read, *explained])
-        table.refuse_shared([*self._layout.columns, *explained])
-        self.table, self.layout = table, self._layout.spelled_as(table)
-        features = [replace(f, column=table.key(f.column)) for f in self._features]
+        table.refuse_shared([*reading.layout.columns, *explained])
+        self.table, self.layout = table, reading.layout.spelled_as(table)
+        features = [replace(f, column=table.key(f.column)) for f in reading.features]
         self.features = with_stops(self.model, self.layout, features, table)
         self.observations = self.layout.read(table, self.model.outcomes)
         self.nobs = sum(len(found.rows) for found in self.observations.values())
@@ -149,6 +139,23 @@ class DataModel(Summarised):
         except IndexError as error:
             raise DataError(str(error)) from None
 
+    def _refuse_misread(self, source: Table | None = None) -> None:
+        """Raise if the table may mean other than it says here. These rows may be `source`'s."""
+        outcomes = self.model.outcomes
+        censors = any(outcome.family.startswith("Censored") for outcome in outcomes.values())
+        refuse_unread(self.layout, self.table, self.observations, self.used_columns, censors)
+        self.table.refuse_merged(self.primary_id)
+        if self.time_col == "t" and "T" in self._names()[0] and self.table.key("T") == "t":
+            raise DataError(
+                "The data have no column 'T', and 't' is the time. Add that column or, if the "
+                'covariate is the time, declare it as nl.Covariate("t").'
+            )
+        if self.model.graph.systems:
+            refuse_merged_doses(self.layout, self.table, source)
+        for name, found in self.observations.items() if self.time_col is not None else ():
+            if isinstance(outcomes[name], ChainOutcome):
+                refuse_merged_chains(self.table, self.time_col, found.rows, source)
+
     def whole_chain(self, outcome: ChainOutcome) -> ChainTerm:
         """A Markov outcome's rows, with those after each individual's last observation."""
         found = self.observations[outcome.name]
@@ -160,29 +167,27 @@ class DataModel(Summarised):
         own = table is None or table is self.table
         return (self._lift if own or self.effects is None else self.effects.lift(table)).part(rows)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("model", "_layout", "_features", "table")}
+    def __reduce__(self) -> tuple:
+        return DataModel, (self.model, self.reading)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._read(self.table)
-
-    def _table(self, frame: Any) -> Table:
+    def _table(self, frame: Any, trimmed: bool = False) -> Table:
         # If these data have both t and T, neither may stand in for the other in new rows.
-        return Table(frame, self._layout.primary_id, self.table.names.twins)
+        return Table(frame, self.reading.layout.primary_id, self.table.names.twins, trimmed)
+
+    @property
+    def used_columns(self) -> list[Hashable]:
+        """The columns that the model reads or explains, as the data name them."""
+        read, explained = self._names()
+        found = self.layout.found(self.table)
+        return [self.table.key(c) for c in (*found, *read, *explained) if c in self.table]
 
     def table_of(self, frame: Any) -> Table:
         """Rows to predict, with their columns spelled as in these data, which None stands for."""
         if frame is None:
             return self.table
         table, (read, explained) = self._table(frame), self._names()
-        ours, theirs = self.table.clock, table.clock
-        if ours and theirs and ours != theirs:
-            raise DataError(
-                f"The fitted times are in {ours}, but these are in {theirs}. Read both tables "
-                "with the same `unit=` and `origin=`."
-            )
-        frame = table.spelled_as(self.table, [*self._layout.columns, *read, *explained])
+        refuse_other_clock(self.table, table)
+        frame = table.spelled_as(self.table, [*self.reading.layout.columns, *read, *explained])
         groups = self.effects.groups if self.effects else []
         table = Table(frame, self.primary_id, table.names.strict)
         keys = {self.primary_id, *(c for group in groups for c in group.grouping.columns)}
@@ -192,32 +197,33 @@ class DataModel(Summarised):
 
     def with_data(self, frame: Any) -> DataModel:
         """The same model and layout on other rows, such as a subset or a simulation."""
-        other = object.__new__(DataModel)
-        other.__setstate__(self.__getstate__() | {"table": self._table(frame)})
+        other = DataModel(
+            self.model, replace(self.reading, table=self._table(frame, self.table.trimmed))
+        )
+        other._refuse_misread(self.table)
         return other
 
     def without(self, hidden: np.ndarray) -> DataModel:
         """The same rows, with the outcomes of those marked `hidden` counted as missing."""
         frame, flag = self.frame, "pmnl hidden"
         frame[flag] = hidden | self.layout.ignored(self.table)
-        other, layout = object.__new__(DataModel), replace(self._layout, mdv_col=flag)
-        other.__setstate__(self.__getstate__() | {"table": self._table(frame), "_layout": layout})
-        return other
+        layout = replace(self.reading.layout, mdv_col=flag)
+        return DataModel(
+            self.model,
+            replace(self.reading, table=self._table(frame, self.table.trimmed), layout=layout),
+        )
 
     def with_model(self, model: Model) -> DataModel:
         """The same data and layout under another model."""
-        other = object.__new__(DataModel)
-        other._pair(model, self._layout, self._table(self.table.frame))
+        other = DataModel(
+            *pair(model, self.reading.layout, self._table(self.table.frame, self.table.trimmed))
+        )
+        other._refuse_misread(self.table)
         return other
 
     def thinned(self, rows: int) -> DataModel:
         """A stand-in whose likelihood has a fixed random choice of about `rows` observations."""
-        generator, other = np.random.default_rng(0), object.__new__(DataModel)
-        vars(other).update(vars(self))
-        other.terms = [term.sample(rows / self.nobs, generator) for term in self.terms]
-        other.nobs = sum(len(term.rows) for term in other.terms)
-        other.sums = [term.bind() for term in other.terms]
-        return other
+        return _Thinned(self, rows)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -310,9 +316,11 @@ class DataModel(Summarised):
             "events": int(self.layout.events(self.table).sum()),
         }
         read, explained = self._names()
-        names = dict.fromkeys([*self._layout.columns, *read, *explained])
+        names = dict.fromkeys([*self.reading.layout.columns, *read, *explained])
         if loose := [f"{n!r} is {key!r}" for n in names if (key := self.table.key(n)) != n]:
             facts["columns matched"] = ", ".join(loose)
+        if self.layout.interpolation is not None:
+            facts["between rows"] = f"the {self.layout.interpolation} row's values"
         facts |= self.effects.facts() if self.effects else {}
         facts |= self.model.summary().facts
         if not each.all():
@@ -324,6 +332,17 @@ class DataModel(Summarised):
             facts["dates read as"] = self.table.clock
         outcomes = outcomes if self.layout.cens_col is not None else outcomes.iloc[:, :2]
         return Summary(f"Data for {self.model.name}", facts=facts, tables={"Outcomes": outcomes})
+
+
+class _Thinned(DataModel):
+    """Shares all but its terms with the whole, which is too large to read again."""
+
+    def __init__(self, whole: DataModel, rows: int) -> None:
+        vars(self).update(vars(whole))
+        generator = np.random.default_rng(0)
+        self.terms = [term.sample(rows / whole.nobs, generator) for term in whole.terms]
+        self.nobs = sum(len(term.rows) for term in self.terms)
+        self.sums = [term.bind() for term in self.terms]
 
 
 def check_data_model(dm: Any) -> None:

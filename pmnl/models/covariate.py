@@ -19,7 +19,7 @@ class Covariate:
         labels their elements. Text needs no levels to be compared with ``==``.
     interpolation
         Its value between rows, inside a differential equation: that of the "previous" row that has
-        one, that of the "next", or "linear" between them.
+        one, that of the "next", or "linear" between them. By default the `DataModel` decides.
     """
 
     def __init__(
@@ -27,9 +27,10 @@ class Covariate:
         column: Hashable | Sequence[Hashable] | None = None,
         *,
         levels: Sequence[Any] | None = None,
-        interpolation: str = "previous",
+        interpolation: str | None = None,
     ) -> None:
-        check_choice("interpolation", interpolation, ["previous", "next", "linear"])
+        if interpolation is not None:
+            check_choice("interpolation", interpolation, ["previous", "next", "linear"])
         if levels is not None and interpolation == "linear":
             raise ModelError("A covariate with `levels` cannot be interpolated linearly.")
         self.interpolation = interpolation
@@ -65,4 +66,4 @@ class Feature:
     column: Hashable
     levels: tuple[Any, ...] | None = None
     equals: Any = None
-    interpolation: str = "previous"
+    interpolation: str | None = None

@@ -126,6 +126,20 @@ def _refuse_ragged(grid: Grid, body: np.ndarray, header: int, width: int) -> Non
         )
 
 
+def _refuse_twins(grid: Grid, body: np.ndarray, header: int, names: list[str]) -> None:
+    """A name may repeat if its cells do, as in NONMEM's tables, which append DV to any DV."""
+    firsts: dict[str, int] = {}
+    for j, name in enumerate(names):
+        if name and (first := firsts.setdefault(name, j)) != j:
+            cells = [grid.column(k, body).fill_null("NA") for k in (first, j)]
+            for k in body[mask(pc.not_equal(*cells))][:1]:
+                grid.refuse(
+                    header,
+                    f"names {names.count(name)} columns {name!r}, which differ in {grid.word} "
+                    f"{grid.lines[k]}. Rename them, or give `header=`.",
+                )
+
+
 def locate(
     grid: Grid, header: int | None, skip: Collection[int] | None, comment: str | None
 ) -> tuple[list[str], np.ndarray]:
@@ -135,6 +149,7 @@ def locate(
     body = _without_footer(grid, _without_comments(grid, body, names, comment), names)
     if not len(body):
         grid.refuse(top, f"has the header {listing(names, 5)}, but there are no rows below it.")
+    _refuse_twins(grid, body, top, names)
     if skip is None:
         _refuse_units_and_totals(grid, body, len(names))
     _refuse_ragged(grid, body, top, len(names))

@@ -18,6 +18,7 @@ _GAPS = " '’\u00a0\u202f"
 _WIDE = dict(zip("０１２３４５６７８９．－", "0123456789.-", strict=True))
 _TRUE, _FALSE = ["TRUE", "True", "true"], ["FALSE", "False", "false"]
 _INDIVIDUAL = re.compile(r"(.*[\W_])?id|(u?subj(ect)?|patient|individual)(id)?", re.IGNORECASE)
+_COUNTED = r"^[1-9]\d*(\.[1-9]\d*)?$"  # such as animal 10 of litter 1
 
 # Raises for a column's name, a position among its cells, and what to say after the value.
 Refuse = Callable[[str, Any, str], NoReturn]
@@ -103,10 +104,14 @@ def _any_spelling(cells: pa.Array, point: str) -> pa.Array:
 
 
 class Column:
-    """A column's cells, and as `marks` the decimal marks with which all of them are numbers."""
+    """A column's cells, and as `marks` the decimal marks with which all of them are numbers.
+
+    After `read`, `merged` has two cells such as 1.1 and 1.10, if they became one number.
+    """
 
     def __init__(self, name: str, cells: pa.Array, missing: Sequence[str]):
         self.name, self._given, self._missing = name, cells, ["", ".", *missing]
+        self.merged: list[str] = []
         values, point = (None, ".") if missing else _plain(cells)
         if values is None or pc.is_nan(values).true_count:
             cells = _narrow(_without(cells, [*self._missing, *ABSENT]))
@@ -170,10 +175,27 @@ class Column:
             )
         if _matches(self.cells.filter(pc.is_inf(values)), r"\d").true_count:  # such as 12E345
             return True
-        if not _INDIVIDUAL.fullmatch(self.name):
+        if not (twins := self._twins(values)):
             return False
-        parts = pc.not_equal(values, pc.floor(values))  # 1.1 and 1.10 are two individuals
-        return len(self.cells.filter(parts).unique()) > len(values.filter(parts).unique())
+        # An individual's label stands in each of its rows, and a measurement seldom repeats.
+        repeats = 2 * len(self.cells.unique()) <= len(self.cells)
+        if _INDIVIDUAL.fullmatch(self.name) or (repeats and _all(self.cells, _COUNTED)):
+            return True
+        self.merged = twins
+        return False
+
+    def _twins(self, values: pa.Array) -> list[str]:
+        """Two spellings of one fraction, one of them padded with a zero, if there are any."""
+        padded = values.filter(pc.ends_with(self.cells, "0")).unique()
+        padded = padded.filter(pc.not_equal(padded, pc.floor(padded)))
+        if not len(padded):
+            return []
+        at = pc.is_in(values, padded)
+        cells = self.cells.filter(at)
+        if len(cells.unique()) == len(padded):
+            return []
+        spellings = cells.to_pandas().groupby(values.filter(at).to_numpy(), sort=False).unique()
+        return next(list(alike[:2]) for alike in spellings if len(alike) > 1)
 
     def read(self, mark: str) -> Any:
         if mark not in self.marks:

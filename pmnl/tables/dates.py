@@ -1,9 +1,9 @@
-"""Turn dates into time since an origin."""
+"""Turn dates, or elapsed times, into time since an origin."""
 
 import re
 import warnings
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from pmnl.errors import InputError, listing
+from pmnl.tables import elapsed, origins
 from pmnl.tables.cells import Column, Refuse
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -43,8 +44,11 @@ class Clock:
     def __post_init__(self) -> None:
         if str(self.unit).removesuffix("s") not in SECONDS:
             raise InputError(f"`time` needs a `unit` among {listing(SECONDS)}, not {self.unit!r}.")
-        if self.date_format is not None and "%" not in str(self.date_format):
-            raise InputError(f'`date_format` is like "%d/%m/%Y", not {self.date_format!r}.')
+        if self.date_format not in (None, *elapsed.FORMATS) and "%" not in str(self.date_format):
+            raise InputError(
+                f'`date_format` is like "%d/%m/%Y", or for elapsed times one of '
+                f"{listing(elapsed.FORMATS)}; not {self.date_format!r}."
+            )
         if self.dayfirst not in (None, True, False):
             raise InputError(f"`dayfirst` must be True or False, not {self.dayfirst!r}.")
         if self.date_format is not None and self.dayfirst is not None:
@@ -99,30 +103,44 @@ class Clock:
             refuse(name, (best != other).idxmax(), f"which has two readings as a date. {remedy}")
         return best
 
-    def read(self, column: Column, groups: Any, refuse: Refuse) -> tuple[np.ndarray, dict]:
-        """The times, and a record of their unit and origin."""
-        (codes, distinct), name = pd.factorize(column.cells.to_pandas()), column.name
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-        cells = pd.Series(distinct, firsts)
-        if cells.empty:
-            refuse(name, 0, "and no row has a date. Give another `time=`.")
-        found = self._dates(name, cells, refuse)
-        zoned, start = cells.str.contains(_ZONE), self._fixed_origin()
-        local = not (zoned.iloc[0] if start is None else re.search(_ZONE, str(self.origin)))
+    def _moments(self, name: str, cells: pd.Series, refuse: Refuse) -> tuple[pd.Series, bool]:
+        """The dates of `cells`, and whether they are local: without a time zone."""
+        found, zoned = self._dates(name, cells, refuse), cells.str.contains(_ZONE)
+        fixed = self._fixed_origin() is not None
+        local = not (re.search(_ZONE, str(self.origin)) if fixed else zoned.iloc[0])
         if (zoned == local).any():
             problem = "but the dates and the origin must all have a time zone, or none of them."
             refuse(name, (zoned == local).idxmax(), problem)
-        dates = pd.Series(found.array.take(codes, allow_fill=True))
-        if groups is not None:
-            if (lost := dates.notna() & pd.isna(groups)).any():
-                refuse(name, lost.idxmax(), f"but no {self.origin_by!r}. Fill it in.")
-            start, origin = (
-                dates.groupby(groups).transform("min"),
-                f"the first of each {groups.name}",
-            )
-        else:
-            start = dates.min() if start is None else start
-            origin = str(start.tz_localize(None) if local else start).removesuffix(" 00:00:00")
+        return found, local
+
+    def read(self, column: Column, groups: Any, refuse: Refuse) -> tuple[np.ndarray, dict]:
+        """The times, and for the frame's `attrs` a record of their unit and origin."""
+        (codes, distinct), name = pd.factorize(column.cells.to_pandas()), column.name
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        cells, form, start = pd.Series(distinct, firsts), self.date_format, self._fixed_origin()
+        if cells.empty:
+            refuse(name, 0, "and no row has a date. Give another `time=`.")
         unit = self.unit.removesuffix("s")
-        times = (dates - start) / pd.Timedelta(seconds=SECONDS[unit])
-        return times.to_numpy(float), {"column": name, "unit": unit, "origin": origin}
+        if form in elapsed.FORMATS or (form is None and elapsed.is_elapsed(cells.iloc[0])):
+            if start is not None or self.dayfirst is not None:
+                problem = "which has no date. Leave out `dayfirst`, and any date as `origin`."
+                refuse(name, firsts[0], problem)
+            times = pd.Series(elapsed.read_seconds(name, cells, codes, form, refuse))
+            start, length = times.min() if self.origin == "first" else 0.0, SECONDS[unit]
+            origin = "-" * int(start < 0) + str(timedelta(seconds=abs(start)))
+        else:
+            found, local = self._moments(name, cells, refuse)
+            times = pd.Series(found.array.take(codes, allow_fill=True))
+            start, length = (
+                times.min() if start is None else start,
+                pd.Timedelta(seconds=SECONDS[unit]),
+            )
+            origin = str(start.tz_localize(None) if local else start).removesuffix(" 00:00:00")
+        if groups is not None:
+            if (lost := times.notna() & pd.isna(groups)).any():
+                refuse(name, lost.idxmax(), f"but no {self.origin_by!r}. Fill it in.")
+            start = times.groupby(groups).transform("min")
+            origin = f"the first of each {groups.name}"
+        attrs = {"time": {"column": name, "unit": unit, "origin": origin}}
+        attrs |= {} if groups is None else {origins.ORIGINS: origins.record(groups, start)}
+        return ((times - start) / length).to_numpy(float), attrs

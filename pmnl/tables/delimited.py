@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from codecs import BOM_BE, BOM_LE
 from collections import Counter
 from pathlib import Path
 
@@ -20,8 +21,10 @@ _SAMPLE = 200
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
 
-def _text(path: Path, encoding: str) -> str:
-    remedy = 'Give its `encoding=`, such as "cp1252" or "utf-16", or save it as UTF-8.'
+def _text(path: Path, encoding: str | None) -> str:
+    with path.open("rb") as file:  # a byte-order mark declares the encoding
+        encoding = encoding or ("utf-16" if file.read(2) in (BOM_LE, BOM_BE) else "utf-8-sig")
+    remedy = 'Give its `encoding=`, such as "cp1252" or "utf-16-le", or save it as UTF-8.'
     try:
         text = path.read_text(encoding)
     except LookupError:
@@ -125,7 +128,7 @@ def _by_line(text: str, source: str, sep: str, sample: list[str]) -> Grid | None
     return Grid(source, sep, lines, list(others.values()), block)
 
 
-def read_text(path: Path, sep: str | None, encoding: str) -> Grid:
+def read_text(path: Path, sep: str | None, encoding: str | None) -> Grid:
     check_size(path, MOST_BYTES)
     text = _text(path, encoding)
     text = text if text.endswith("\n") else text + "\n"

@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from pmnl.errors import DataError, listing
 
+# The key in a frame's `attrs` under which `read_table` notes cells that became one number.
+MERGED = "read as one number"
+
 
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame from a dict of columns, or from whatever offers an Arrow stream."""
@@ -28,6 +31,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         f"The data must be a pandas DataFrame, a Polars DataFrame or an Arrow table, not {kind}. "
         "To read a file, use nl.read_table(path)."
     )
+
+
+def spelling(label: Any) -> str:
+    """A label as text, in which 12.0 is 12."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def folded(name: Hashable) -> Hashable:

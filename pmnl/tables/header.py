@@ -114,8 +114,4 @@ def find_header(
         top = int(np.searchsorted(grid.lines, header))
     else:
         raise InputError(f"header={header}, but {grid.source} has nothing in that {grid.word}.")
-    names = _names(grid, top)
-    for name, count in Counter(filter(None, names)).most_common(1):
-        if count > 1:
-            grid.refuse(top, f"names {count} columns {name!r}. Rename them, or give `header=`.")
-    return top, names, positions[positions > top]
+    return top, _names(grid, top), positions[positions > top]

@@ -1,7 +1,7 @@
 """`read_table`: a file as people save it, as a data frame."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,7 +15,7 @@ from pmnl.tables.body import locate
 from pmnl.tables.cells import Column, read_columns
 from pmnl.tables.dates import Clock
 from pmnl.tables.delimited import read_text
-from pmnl.tables.frames import Names
+from pmnl.tables.frames import MERGED, Names
 from pmnl.tables.grid import Grid
 
 
@@ -24,7 +24,14 @@ def _refuse_unused(reason: str, **options: Any) -> None:
         raise InputError(f"`{name}` {reason}.")
 
 
-def _grid(path: Any, sep: Any, decimal: str | None, encoding: str | None, sheet: Any) -> Grid:
+def _grid(
+    path: Any,
+    sep: Any,
+    decimal: str | None,
+    encoding: str | None,
+    sheet: Any,
+    is_read: Callable[[int], bool],
+) -> Grid:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_table takes the path of a file, not a {type(path).__name__}.")
     sep = "\t" if sep in ("\\t", "tab") else sep
@@ -36,15 +43,15 @@ def _grid(path: Any, sep: Any, decimal: str | None, encoding: str | None, sheet:
             raise DataError(f"There is no file {str(path)!r}.")
         if file.suffix.lower() in workbook.SUFFIXES:
             _refuse_unused("is for text files, not workbooks", sep=sep, encoding=encoding)
-            return workbook.read_sheet(file, sheet, decimal or ".")
+            return workbook.read_sheet(file, sheet, decimal or ".", is_read)
         _refuse_unused(f"is for workbooks, and {file.name} is read as text", sheet=sheet)
-        return read_text(file, sep, encoding or "utf-8-sig")
+        return read_text(file, sep, encoding)
     except OSError as error:
         raise DataError(f"{str(path)!r} cannot be read: {error.strerror or error}.") from None
 
 
 def _columns(grid: Grid, names: list[str], body: np.ndarray, missing: list) -> dict[str, Column]:
-    """A column with no name is numbered, or left out if it is empty too."""
+    """A column with no name is numbered, or left out if it is empty too. A repeat counts once."""
     columns, taken = {}, set(names)
     for j, given in enumerate(names):
         name = given or f"column {j + 1}"
@@ -67,6 +74,7 @@ def read_table(
     skip: int | Iterable[int] | None = None,
     comment: str | None = None,
     missing: str | float | Iterable[str | float] | None = None,
+    text: str | Iterable[str] | None = None,
     time: str | None = None,
     unit: str | None = None,
     origin: str | date | None = None,
@@ -89,7 +97,7 @@ def read_table(
         The character between cells (" " for any run of spaces), and "." or ",". By default the
         file's contents decide.
     encoding
-        That of a text file, if not UTF-8.
+        That of a text file, if not UTF-8, or UTF-16 with a byte-order mark.
     sheet
         A name, or a position from 0. Needed if several sheets have data.
     header, skip
@@ -98,14 +106,18 @@ def read_table(
         What starts a line that is not data, by default "#". With "", no line is a comment.
     missing
         More spellings of a missing value, such as ``["BLQ", "-99"]``.
+    text
+        Columns to keep as written, though they look like numbers.
     time, unit
-        A column of dates, to replace by the time since `origin` in this unit: "second", "minute",
-        "hour", "day", "week" or "year" (365.25 days). ``frame.attrs["time"]`` records both.
+        A column of dates or of elapsed times such as 24:14:16, to replace by the time since
+        `origin` in this unit: "second", "minute", "hour", "day", "week" or "year" (365.25 days).
+        ``frame.attrs["time"]`` records both.
     origin, origin_by
         A date such as "2020-03-01", or by default "first": the earliest date in the table or, with
-        ``origin_by="ID"``, of each individual.
+        ``origin_by="ID"``, of each individual. Elapsed times count from 0:00:00 by default.
     date_format, dayfirst
         How the dates are spelled, as in "%d/%m/%y", or just whether the day precedes the month.
+        For elapsed times, "h:mm:ss", "h:mm" or "m:ss".
     line_index
         Index the rows by their lines in the file, so that later errors name the line.
     """
@@ -124,7 +136,14 @@ def read_table(
         _refuse_unused("needs `time=`, the column of dates", **dating)
     clock = None if time is None else Clock(**dating)
 
-    grid = _grid(path, sep, decimal, encoding, sheet)
+    grid = _grid(
+        path,
+        sep,
+        decimal,
+        encoding,
+        sheet,
+        lambda line: line >= (header or 1) and line not in (skipped or ()),
+    )
     names, body = locate(grid, header, skipped, comment)
     columns = _columns(grid, names, body, [] if missing is None else as_list(missing))
 
@@ -137,11 +156,17 @@ def read_table(
             raise DataError(unknown("column", name, columns, f"in {grid.source}"))
         return str(found)
 
-    data = read_columns(list(columns.values()), decimal, grid.sep in (",", " ", None), refuse)
-    frame = pd.DataFrame(data, copy=False)
+    labels = {key(name) for name in ([] if text is None else as_list(text))}
+    others = [column for name, column in columns.items() if name not in labels]
+    data = read_columns(others, decimal, grid.sep in (",", " ", None), refuse)
+    data |= {name: columns[name].text.to_pandas() for name in labels}
+    frame = pd.DataFrame({name: data[name] for name in columns}, copy=False)
+    if merged := {column.name: column.merged for column in others if column.merged}:
+        frame.attrs[MERGED] = merged
     if clock is not None:
         groups = None if origin_by is None else frame[key(origin_by)]
-        frame[key(time)], frame.attrs["time"] = clock.read(columns[key(time)], groups, refuse)
+        frame[key(time)], attrs = clock.read(columns[key(time)], groups, refuse)
+        frame.attrs |= attrs
     if line_index:
         frame.index = pd.Index(grid.lines[body], name=grid.word)
     return frame
