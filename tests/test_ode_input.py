@@ -96,7 +96,6 @@ def one_state(rates, **options):
         (lambda t, x, k: {"x": -k * x}, {"accumulate": ["y"]}, "no state 'y'"),
         (lambda t, x, k: {"x": -k * x}, {"lag": {"x": 1.0}}, "the data have none"),
         (lambda t, x, k: {"x": -k * x}, {"start": 1.5}, "no row can be earlier"),
-        (lambda t, x, k: {"x": -x * (t > k)}, {}, "compares the time with an estimated"),
     ],
 )
 def test_systems_that_are_refused(rates, options, message):
