@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from pmnl.likelihood.integrals import gaussian_volume
 from pmnl.likelihood.marginal import Evaluation, Marginal
@@ -29,6 +28,8 @@ def _not_normal(effects: Any) -> np.ndarray:
 
 
 def _cauchy(normal: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr
+
     return np.tan(np.pi * (ndtr(normal) - 0.5))
 
 
