@@ -19,7 +19,7 @@ def study(y, cutoffs):
 def test_empty_future_rows_are_simulated_as_observed_ones_are():
     whole = np.where(np.arange(20) == 3, np.nan, 1.0)
     partial = study(np.where(np.arange(20) < 8, whole, np.nan), [7, 13, 19])
-    assert partial.intervals.equals(study(whole, [7, 13, 19]).intervals)
+    pd.testing.assert_frame_equal(partial.intervals, study(whole, [7, 13, 19]).intervals)
     widths = (partial.intervals.upper - partial.intervals.lower).groupby(partial.intervals.cutoff)
     assert widths.mean()[19] < widths.mean()[7] / 2
     again = partial.design.simulate(TRUTH, int(partial.intervals.seed[0])).dropna()
