@@ -53,7 +53,7 @@ def test_one_course_in_any_order(order):
     for seed in range(40 if order == "shuffled" else 4):
         generator = np.random.default_rng(seed)
         frame = study(generator, *generator.integers(1, [30, 5, 9]))
-        if seed % 2 and len(frame) > 20:  # two doses at one time
+        if seed % 2 and len(frame) > 20 and order != "a second analyte":  # two doses at one time
             frame = pd.concat([frame, frame[frame.TIME == 0]]).sort_values(["ID", "TIME"])
         assert_one_course(ORDERS[order](frame, seed))
 
@@ -87,6 +87,16 @@ def test_two_blocks_of_one_id_are_refused(seed):
                     arm=pd.Series(np.repeat(list("abc")[: len(blocks)], list(map(len, blocks))))
                 )
             )
+
+
+def test_two_studies_of_one_design_that_were_sorted_together():
+    once = study(np.random.default_rng(0), 4, 1, 5)
+    twice = pd.concat([once, once.assign(AMT=2 * once.AMT)], ignore_index=True)
+    for mixed in (twice.sort_values(["ID", "TIME"]), twice.sample(frac=1, random_state=0)):
+        with pytest.raises(nl.DataError, match=r"two doses at one time .*come in twos"):
+            paired(mixed)
+    loading = twice.assign(RATE=np.where(twice.index < len(once), 0, twice.AMT))
+    assert paired(loading.sort_values(["ID", "TIME"])).nobs == 40
 
 
 def test_the_refusal_names_the_rows_and_its_remedies_work():

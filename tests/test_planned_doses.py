@@ -79,6 +79,14 @@ def test_fitted_doses_that_are_given_again_count_once(fit, end, planned):
     assert_allclose(predicted(fit, frame), left(GIVEN + planned, times))
 
 
+def test_a_whole_regimen_keeps_an_earlier_start():
+    def formulas(k):
+        return {"DV": pm.Normal.dist(nl.ode(lambda t, x: {"x": -k * x}, {"x": 40.0}).x, 1.0)}
+
+    fit = held(rows(GIVEN, [-7, 30]), nl.Model(formulas, k=positive(K)))
+    assert_allclose(predicted(fit, rows([(0.0, 70.0)], [20])), left([(-7, 40), (0, 70)], [20]))
+
+
 def test_a_reset_or_steady_state_ends_the_history(fit):
     frame = rows([(18.0, 70.0)], [15, 40])
     before, after = left(GIVEN, [15]), left([(18, 70)], [40])[0]

@@ -129,6 +129,13 @@ def test_a_measurement_in_two_spellings_is_a_number(read):
         nl.DataModel(MEAN, frame, primary_id="y")
 
 
+def test_merged_labels_share_no_origin(read):
+    text, options = "pen,t\n1.1,1:00:00\n1.10,2:00:00\n", {"time": "t", "unit": "hour"}
+    with pytest.raises(nl.DataError, match='give text="pen"'):
+        read(text, origin_by="pen", **options)
+    assert read(text, origin_by="pen", text="pen", **options)["t"].tolist() == [0, 0]
+
+
 def test_a_new_file_cannot_name_the_wrong_individual(read):
     frame = read("animal,y\n" + "1.1,-9\n1.10,0\n1.20,9\n" * 2)
     fit = nl.fit_model(nl.DataModel(MEAN, frame), nl.Laplace())

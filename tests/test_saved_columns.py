@@ -1,5 +1,7 @@
 """A saved fit holds the columns that it reads, and others only if asked."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -11,6 +13,7 @@ from ode_cases import VALUES, oral, random_schedule
 
 import pmnl as nl
 from pmnl.cli import contents
+from pmnl.data.table import Table
 
 USED = ["Tree", "age", "circumference"]
 
@@ -80,3 +83,14 @@ def test_the_command_follows_the_same_rule(fit, tmp_path, monkeypatch, capsys):
         assert list(nl.load_fit(out / "mle.nc", growth).dm.frame) == kept
     assert status(*command, "--save-columns", "sight") == 2
     assert "Did you mean 'site'" in capsys.readouterr().err
+
+
+def test_a_file_opens_though_its_table_would_now_be_refused(tmp_path):
+    once = pd.DataFrame({"ID": 1, "TIME": [0, 1, 2], "AMT": [5, 0, 0], "DV": 1.0})
+    reading = nl.DataModel(oral(False), once, "ID", "TIME").reading
+    frame = pd.concat([once, once], ignore_index=True).assign(LIMIT=0.0)
+    unchecked = nl.DataModel(oral(False), replace(reading, table=Table(frame, "ID")))
+    fit = nl.fit_model(unchecked, nl.MLE(), constants=VALUES)
+    loaded = saved(fit, tmp_path, columns="all")
+    pd.testing.assert_frame_equal(loaded.dm.frame, frame)
+    pd.testing.assert_frame_equal(loaded.predict(), fit.predict())

@@ -5,7 +5,7 @@ sorted into the first, and their doses would add up. Shuffled rows go back in ti
 other step, whereas blocks leave the rest of the table in order.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,11 @@ from pmnl.errors import DataError, listing
 
 # In standard deviations of a shuffle's excess of steps forward: one shuffle in 30,000 gets there.
 _IN_ORDER = 4.0
+_TIE = ["clock", "time", "state"]
+_PERIODS = (
+    "If they are periods of one individual, list them in turn and open the later with a reset "
+    "(EVID 3, or 4 on its dose), or let the clock run on."
+)
 
 
 def _listed(table: Table, time_col: Hashable, rows: np.ndarray) -> pd.DataFrame:
@@ -120,17 +125,14 @@ def _refuse_restarts(
     )
 
 
-def _refuse_labelled(table: Table, rows: pd.DataFrame, mdv: Hashable, periods: str) -> None:
+def _refuse_labelled(table: Table, rows: pd.DataFrame, doses: pd.DataFrame, mdv: Hashable) -> None:
     """Blocks that were sorted or shuffled together can still show in a column such as STUDY.
 
     Its labels then divide all of an individual's rows, and each label has observations and one of
     several doses that enter one compartment at one time. That holds for most individuals with such
     doses, which a column that merely changes over time does not manage.
     """
-    doses = rows[rows["dose"]]
-    doses = doses[doses.duplicated(["clock", "time", "state"], keep=False)]
-    rows = rows[rows["clock"].isin(doses["clock"])]
-    for name, column in table.frame.items() if len(doses) else ():
+    for name, column in table.frame.items():
         if name == mdv:
             continue
         if column.dtype == object:
@@ -139,38 +141,65 @@ def _refuse_labelled(table: Table, rows: pd.DataFrame, mdv: Hashable, periods: s
         marked = rows.assign(label=labels[rows["row"]])
         each = marked.groupby(["clock", "label"])["observed"].any().groupby("clock")
         needed = each.size().where(each.all() & (marked.groupby("clock")["label"].min() >= 0))
-        tied = marked.loc[doses.index].drop_duplicates(["clock", "time", "state", "label"])
-        given = tied.groupby(["clock", "time", "state"])["label"].transform("size")
+        tied = doses.assign(label=labels[doses["row"]]).drop_duplicates([*_TIE, "label"])
+        given = tied.groupby(_TIE)["label"].transform("size")
         tied = tied[(given > 1) & (given == tied["clock"].map(needed))]
         if 2 * tied["clock"].nunique() > doses["clock"].nunique():
-            both = tied.sort_values(["clock", "time", "state"])["row"].iloc[:2].tolist()
+            both = tied.sort_values(_TIE)["row"].iloc[:2].tolist()
             raise DataError(
                 f"{_subject(table, both[0])} has doses at one time ({_span(table, both, 'and')}) "
                 f"for {name!r} {listing(column.iloc[both])}, each with observations of its own. "
-                f"{_apart(table)} {periods} If both doses were given at once, drop that column."
+                f"{_apart(table)} {_PERIODS} If both doses were given at once, drop that column."
             )
 
 
-def refuse_merged_doses(layout: Layout, table: Table, source: Table | None = None) -> None:
-    """Raise if two courses of doses would be read as one. `source` has been accepted already."""
+def _refuse_doubled(
+    table: Table, rows: pd.DataFrame, doses: pd.DataFrame, seen: np.ndarray
+) -> None:
+    """With no such column, blocks of one design still have all in twos: the doses, and the times
+    at which an outcome was `seen`. A bolus that opens an infusion is no such pair."""
+    doses = doses[doses.duplicated([*_TIE, "infusion"], keep=False)].sort_values(_TIE)
+    samples = rows[rows["row"].isin(seen)]
+    twice = samples.duplicated(["clock", "time"], keep=False).groupby(samples["clock"]).mean()
+    doubled = doses[doses["clock"].map(twice) > 1 / 2]
+    if 2 * doubled["clock"].nunique() > rows["clock"].nunique():
+        both = doubled["row"].iloc[:2].tolist()
+        raise DataError(
+            f"{_subject(table, both[0])} has two doses at one time ({_span(table, both, 'and')}), "
+            f"and most of its observations come in twos as well. {_apart(table)} {_PERIODS} If "
+            "both doses were given at once, add their amounts in one row."
+        )
+
+
+def refuse_merged_doses(
+    layout: Layout, table: Table, source: Table | None = None, seen: Iterable[np.ndarray] = ()
+) -> None:
+    """Raise if two courses of doses would be read as one.
+
+    `source` has been accepted already. `seen` has the rows that observe each outcome.
+    """
     evid = layout.evid(table)
     if not evid.any():
         return
     rows = _listed(table, layout.time_col, np.arange(table.rows))
-    evid, column = evid[rows["row"]], layout.dose_columns(table).get("CMT")
+    evid, columns = evid[rows["row"]], layout.dose_columns(table)
     restarts = (_steps(rows) < 0) & (evid >= 3)
     rows = rows.assign(
         clock=np.cumsum(restarts | (np.diff(rows["clock"], prepend=-1) != 0)),
         dose=(evid == 1) | (evid == 4),
         observed=evid == 0,
-        state=0 if column is None else pd.factorize(table.column(column))[0][rows["row"]],
     )
-    periods = (
-        "If they are periods of one individual, list them in turn and open the later with a reset "
-        "(EVID 3, or 4 on its dose), or let the clock run on."
-    )
-    _refuse_restarts(table, layout.time_col, rows, source, periods)
-    _refuse_labelled(table, rows, table.find(layout.mdv_col or "MDV"), periods)
+    _refuse_restarts(table, layout.time_col, rows, source, _PERIODS)
+    doses = rows[rows["dose"]].assign(state=0, infusion=False)
+    if "CMT" in columns:
+        doses["state"] = pd.factorize(table.column(columns["CMT"]))[0][doses["row"]]
+    if "RATE" in columns:
+        doses["infusion"] = table.numbers(columns["RATE"])[doses["row"]] > 0
+    if len(doses := doses[doses.duplicated(_TIE, keep=False)]):
+        rows = rows[rows["clock"].isin(doses["clock"])]
+        _refuse_labelled(table, rows, doses, table.find(layout.mdv_col or "MDV"))
+        for observed in seen:
+            _refuse_doubled(table, rows, doses, observed)
 
 
 def refuse_merged_chains(

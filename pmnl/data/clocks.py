@@ -5,8 +5,15 @@ from pmnl.errors import DataError
 from pmnl.tables.origins import ORIGINS, moved
 
 
+def clock(table: Table) -> str:
+    """How `read_table` made numbers of a table's dates, if it did."""
+    time = table.frame.attrs.get("time")
+    known = isinstance(time, dict) and {"unit", "origin"} <= set(time)
+    return f"{time['unit']}s since {time['origin']}" if known else ""
+
+
 def refuse_other_clock(fitted: Table, table: Table) -> None:
-    ours, theirs = fitted.clock, table.clock
+    ours, theirs = clock(fitted), clock(table)
     if ours and theirs and ours != theirs:
         raise DataError(
             f"The fitted times are in {ours}, but these are in {theirs}. Read both tables "

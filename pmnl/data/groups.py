@@ -1,11 +1,16 @@
 """The levels of a grouping column, or of several that nest."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
-from pmnl.data.table import Table
+from pmnl.data.table import Table, is_text
+from pmnl.errors import DataError, listing
+from pmnl.tables.frames import spelling
+
+_FRACTION = r"\d+\.\d+"
 
 
 def _keys(table: Table, columns: tuple[Hashable, ...]) -> tuple[np.ndarray, pd.Index]:
@@ -49,3 +54,27 @@ class Grouping:
         parent = np.zeros(self.count, int)
         parent[self.codes[both]] = other.codes[both]
         return bool((parent[self.codes[both]] == other.codes[both]).all())
+
+
+def relabelled(table: Table, name: Hashable, like: Table) -> pd.Series:
+    """A column of labels, in which 12 and "12" are whichever of them `like` has.
+
+    One label such as 007 makes a file's column text, so two files can differ in this.
+    """
+    ours = table.column(name)
+    if is_text(ours) == is_text(like.column(name)):
+        return ours
+    known = {spelling(label): label for label in like.labels(name)}
+    new = {label: known.get(spelling(label), label) for label in table.labels(name)}
+    fractions = [label for label in new if isinstance(label, float) and label % 1]
+    alike: dict[float, list[str]] = {}
+    for text in (text for text in known if fractions and re.fullmatch(_FRACTION, text)):
+        alike.setdefault(float(text), []).append(known[text])
+    for label in (label for label in fractions if label in alike):
+        if len(alike[label]) > 1:
+            raise DataError(
+                f"The number {label} in column {table.key(name)!r} could be any of "
+                f"{listing(alike[label])}. Give it as text, as with read_table's `text=`."
+            )
+        new[label] = alike[label][0]
+    return pd.Series([new.get(label) for label in ours.tolist()], ours.index, object)

@@ -81,8 +81,8 @@ def with_new_doses(
 ) -> pd.DataFrame:
     """`rows`, less what the new doses and resets replace among the first `inherited` of the table.
 
-    They add to the fitted ones if they come later. They replace all that was fitted if they begin
-    no later than the first fitted dose, and the rest of it if they open with a reset or a steady
+    They add to the fitted ones if they come later. They replace all of them if they begin
+    no later than the first fitted dose, and the rest if they open with a reset or a steady
     state. A repeat of fitted events counts once. Any other overlap has two meanings.
     """
     who, times, old = rows["who"], rows["time"], rows["row"] < inherited
@@ -95,11 +95,8 @@ def with_new_doses(
     first = _firsts(past[past["dose"]], past)["time"].reindex(people)
     restarts = people.isin(who[old & rows["reset"] & (times.groupby(who).diff() < 0)])
     at_once = opening["row"] == rows["row"][~old].groupby(who).min().reindex(people)
-    whole = (
-        (begins <= first)
-        | (begins < times[old].groupby(who[old]).min()[people])
-        | (restarts & opening["reset"] & at_once)
-    )
+    start, earliest = (times[part].groupby(who[part]).min()[people] for part in (old, ~old))
+    whole = (begins <= first) | (begins < start) | (restarts & opening["reset"] & at_once)
     afresh = opening["reset"] | opening["steady"]
     last = _end_of_dosing(past).reindex(people)
 
@@ -119,9 +116,10 @@ def with_new_doses(
         )
         at = opening["row"][unclear].to_numpy()
         table.refuse(time_col, at, "puts a dose or reset among the fitted ones, at {value}", why)
-    gone = repeated | (old & (times >= who.map(begins[afresh])))
+    gone = repeated | (old & (times >= who.map(begins[afresh | whole])))
     rows = rows.assign(**{flag: rows[flag] & ~gone for flag in ("dose", "reset", "steady")})
-    return rows[~(old & who.isin(people[whole]))]
+    # A regimen that begins after the fitted start keeps that start.
+    return rows[~(old & who.isin(people[whole & (restarts | (earliest <= start))]))]
 
 
 def among_fitted(rows: pd.DataFrame, new: np.ndarray, has_start: bool) -> pd.DataFrame:

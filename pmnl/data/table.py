@@ -12,11 +12,10 @@ from pmnl.errors import DataError, listing, unknown
 from pmnl.models.covariate import Feature
 from pmnl.tables.cells import DATE
 from pmnl.tables.elapsed import is_elapsed
-from pmnl.tables.frames import MERGED, Names, as_frame, spelling
+from pmnl.tables.frames import MERGED, Names, as_frame
 
 MOST_ROWS = 100_000_000
 _ELAPSED = 'Convert it to a number: nl.read_table(path, time={0!r}, unit="hour").'
-_FRACTION = r"\d+\.\d+"
 _DATES = (
     'Convert it to time since an origin: nl.read_table(path, time={0!r}, unit="day", '
     'origin="first"), or (pd.to_datetime(frame[{0!r}]) - origin) / pd.Timedelta(days=1).'
@@ -64,13 +63,6 @@ class Table:
         return name if (found := self.find(name)) is None else found
 
     @property
-    def clock(self) -> str:
-        """How `read_table` made numbers of this table's dates, if it did."""
-        time = self.frame.attrs.get("time")
-        known = isinstance(time, dict) and {"unit", "origin"} <= set(time)
-        return f"{time['unit']}s since {time['origin']}" if known else ""
-
-    @property
     def merged(self) -> dict[str, list[str]]:
         """By column, two cells such as 1.1 and 1.10 that `read_table` read as one number."""
         return self.frame.attrs.get(MERGED, {})
@@ -78,7 +70,7 @@ class Table:
     def refuse_merged(self, name: Hashable) -> None:
         """Raise if a column that is to hold labels may have lost the difference between two."""
         key = self.key(name)
-        if key in self.merged and not _is_text(self.column(name)):
+        if key in self.merged and not is_text(self.column(name)):
             raise DataError(
                 f"The file had both {listing(self.merged[key])} in column {key!r}, which were read "
                 f'as one number. If they are two labels, read it with text="{key}"; if not, spell '
@@ -90,29 +82,6 @@ class Table:
         new = {self.key(n): other.key(n) for n in names if n in self and n in other}
         shadowed = [c for c in new.values() if c in self.frame.columns and c not in new]
         return self.frame.drop(columns=shadowed).rename(columns=new)
-
-    def relabelled(self, name: Hashable, like: "Table") -> pd.Series:
-        """A column of labels, in which 12 and "12" are whichever of them `like` has.
-
-        One label such as 007 makes a file's column text, so two files can differ in this.
-        """
-        ours = self.column(name)
-        if _is_text(ours) == _is_text(like.column(name)):
-            return ours
-        known = {spelling(label): label for label in like.labels(name)}
-        new = {label: known.get(spelling(label), label) for label in self.labels(name)}
-        fractions = [label for label in new if isinstance(label, float) and label % 1]
-        alike: dict[float, list[str]] = {}
-        for text in (text for text in known if fractions and re.fullmatch(_FRACTION, text)):
-            alike.setdefault(float(text), []).append(known[text])
-        for label in (label for label in fractions if label in alike):
-            if len(alike[label]) > 1:
-                raise DataError(
-                    f"The number {label} in column {self.key(name)!r} could be any of "
-                    f"{listing(alike[label])}. Give it as text, as with read_table's `text=`."
-                )
-            new[label] = alike[label][0]
-        return pd.Series([new.get(label) for label in ours.tolist()], ours.index, object)
 
     def refuse_shared(self, names: Iterable[Hashable]) -> None:
         """Raise if two different names, such as `t` and `T`, would read one column."""
@@ -153,7 +122,7 @@ class Table:
         if column.dtype.kind in "iub" and isinstance(column.dtype, np.dtype):
             return np.zeros(self.rows, bool)
         empty = column.isna().to_numpy()
-        return empty | (column == "").to_numpy(bool, na_value=True) if _is_text(column) else empty
+        return empty | (column == "").to_numpy(bool, na_value=True) if is_text(column) else empty
 
     def place(self, row: Any) -> str:
         """Say where a row is, as in ``for Tree 3 (row 17)``."""
@@ -189,7 +158,7 @@ class Table:
                     f"Column {self.key(name)!r} holds {column.dtype} values. Convert it to real "
                     "numbers, such as days since the start."
                 )
-            if _is_text(column):
+            if is_text(column):
                 cells, column = column, pd.to_numeric(column.astype(object), errors="coerce")
                 unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
                 remedy = remedy or "It must be a number, or empty if missing."
@@ -252,7 +221,7 @@ class Table:
         return codes, labels.tolist()
 
 
-def _is_text(column: pd.Series) -> bool:
+def is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "fiubmMc"
 
 

@@ -15,7 +15,9 @@ from pmnl.backend.program import program
 from pmnl.data.blocks import refuse_merged_chains, refuse_merged_doses
 from pmnl.data.clocks import refuse_other_clock
 from pmnl.data.doses import ROLES
+from pmnl.data.groups import relabelled
 from pmnl.data.layout import Layout
+from pmnl.data.summary import summarise
 from pmnl.data.table import Table
 from pmnl.data.unread import refuse_unread
 from pmnl.display import Summarised, Summary
@@ -151,7 +153,8 @@ class DataModel(Summarised):
                 'covariate is the time, declare it as nl.Covariate("t").'
             )
         if self.model.graph.systems:
-            refuse_merged_doses(self.layout, self.table, source)
+            seen = [found.rows for found in self.observations.values()]
+            refuse_merged_doses(self.layout, self.table, source, seen)
         for name, found in self.observations.items() if self.time_col is not None else ():
             if isinstance(outcomes[name], ChainOutcome):
                 refuse_merged_chains(self.table, self.time_col, found.rows, source)
@@ -192,7 +195,7 @@ class DataModel(Summarised):
         table = Table(frame, self.primary_id, table.names.strict)
         keys = {self.primary_id, *(c for group in groups for c in group.grouping.columns)}
         for key in (key for key in keys if key in table and key in self.table):
-            frame[key] = table.relabelled(key, self.table)
+            frame[key] = relabelled(table, key, self.table)
         return Table(frame, self.primary_id, table.names.strict)
 
     def with_data(self, frame: Any) -> DataModel:
@@ -291,47 +294,15 @@ class DataModel(Summarised):
         return next(simulations(self, natural, generator_of(random_seed)))
 
     def summary(self) -> Summary:
-        codes, labels = self.table.individuals
-        rows = np.concatenate([found.rows for found in self.observations.values()])
-        each = np.bincount(codes[rows], minlength=max(1, len(labels)))
-        spread = f"{each.min()} to {each.max()} (median {np.median(each):g})"
-        outcomes = pd.DataFrame(
-            [
-                {
-                    "observed": len(found.rows),
-                    "missing": len(found.planned) - len(found.rows),
-                    "left-censored": int((found.censoring == LEFT).sum()),
-                    "right-censored": int((found.censoring == RIGHT).sum()),
-                }
-                for found in self.observations.values()
-            ],
-            index=list(self.observations),
-        )
-        facts: dict[str, Any] = {
-            "rows": self.table.rows,
-            "individuals": len(labels),
-            "observations": self.nobs,
-            "observations each": spread if np.ptp(each) else int(each[0]),
-            "missing values": int(outcomes["missing"].sum()),
-            "events": int(self.layout.events(self.table).sum()),
-        }
+        facts: dict[str, Any] = {}
         read, explained = self._names()
         names = dict.fromkeys([*self.reading.layout.columns, *read, *explained])
         if loose := [f"{n!r} is {key!r}" for n in names if (key := self.table.key(n)) != n]:
             facts["columns matched"] = ", ".join(loose)
-        if self.layout.interpolation is not None:
-            facts["between rows"] = f"the {self.layout.interpolation} row's values"
         facts |= self.effects.facts() if self.effects else {}
         facts |= self.model.summary().facts
-        if not each.all():
-            facts["individuals with no observation"] = int((each == 0).sum())
-        if self.time_col is not None and self.nobs:
-            times = self.table.numbers(self.time_col)[rows]
-            facts[f"time ({self.time_col})"] = f"{times.min():g} to {times.max():g}"
-        if self.table.clock:
-            facts["dates read as"] = self.table.clock
-        outcomes = outcomes if self.layout.cens_col is not None else outcomes.iloc[:, :2]
-        return Summary(f"Data for {self.model.name}", facts=facts, tables={"Outcomes": outcomes})
+        title = f"Data for {self.model.name}"
+        return summarise(title, self.table, self.layout, self.observations, facts)
 
 
 class _Thinned(DataModel):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from pmnl.errors import DataError, InputError, as_list, check_count, unknown
+from pmnl.errors import DataError, InputError, as_list, check_count, listing, unknown
 from pmnl.tables import workbook
 from pmnl.tables.body import locate
 from pmnl.tables.cells import Column, read_columns
@@ -164,6 +164,11 @@ def read_table(
     if merged := {column.name: column.merged for column in others if column.merged}:
         frame.attrs[MERGED] = merged
     if clock is not None:
+        if origin_by is not None and (twins := merged.get(key(origin_by))):
+            raise DataError(
+                f"{grid.source} has both {listing(twins)} in column {key(origin_by)!r}. If they "
+                f'are two labels, give text="{key(origin_by)}"; if not, spell them alike.'
+            )
         groups = None if origin_by is None else frame[key(origin_by)]
         frame[key(time)], attrs = clock.read(columns[key(time)], groups, refuse)
         frame.attrs |= attrs
