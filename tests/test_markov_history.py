@@ -60,6 +60,13 @@ MASSES = {
         lambda m: [pm.Censored.dist(pm.Normal.dist(m, 1), 0, None), pm.DiracDelta.dist(0)],
         [np.where(Y == 0, stats.norm.cdf(-1), DENSITY), Y == 0],
     ),
+    "in a branch": (
+        lambda m: [
+            pm.Normal.dist(m, 1),
+            pm.math.where(m > 0, pm.Censored.dist(pm.Normal.dist(), 0, None), pm.Normal.dist()),
+        ],
+        [DENSITY, np.where(Y == 0, 0.5, stats.norm.pdf(Y))],
+    ),
     "a hurdle": (
         lambda m: [pm.Normal.dist(m, 1), pm.HurdleGamma.dist(0.6, 2, 1)],
         [DENSITY, np.where(Y == 0, 0.4, 0.6 * stats.gamma.pdf(Y, 2))],

@@ -22,6 +22,9 @@ ROUNDINGS = {
     "trunc": (lambda m, s: Normal(m, s).astype("int64"), np.trunc),
     "bins": (lambda m, s: Normal(m, s) // 2, lambda x: x // 2),
     "shifted": (lambda m, s: pt.round(Normal(m, s)) - 3, lambda x: np.round(x) - 3),
+    "fives": (lambda m, s: 5 * pt.round(Normal(m, s) / 5), lambda x: 5 * np.round(x / 5)),
+    "reversed": (lambda m, s: 4 - pt.floor(Normal(m, s)), lambda x: 4 - np.floor(x)),
+    "branch": (lambda m, s: pt.where(m > 0, pt.ceil(Normal(m, s)), 0), np.ceil),
     "scale": (
         lambda m, s: pt.clip(pt.round(Normal(m, s)), 0, 2),
         lambda x: np.clip(np.round(x), 0, 2),
@@ -92,6 +95,17 @@ def test_what_rounding_cannot_give_is_refused():
         model_of(lambda m, s: np.round(Normal(m, s), 1))
     with pytest.raises(nl.ModelError, match="not continuous"):
         model_of(lambda m, s: pt.floor(pm.Censored.dist(Normal(m, s), 0, None)))
+
+
+def test_a_point_mass_may_be_shifted_but_not_stretched():
+    def censored(m, s):
+        return pm.Censored.dist(Normal(m, s), 0, None)
+
+    for formula in (lambda m, s: s * censored(m, 1), lambda m, s: 1 + pt.exp(censored(m, s))):
+        with pytest.raises(nl.ModelError, match="after it is censored"):
+            model_of(formula)
+    found = fit(model_of(lambda m, s: 2 + censored(m, s)), {"y": [2]}, constants={"m": 1, "s": 1})
+    assert found.loglik == approx(stats.norm.logcdf(-1))
 
 
 def binomial(outcome=pm.Binomial.dist):

@@ -13,6 +13,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pmnl.parameters.priors import family, is_distribution
 
+_RIGID = ("Add", "Sub", "Neg", "Switch", "Clip", "Maximum", "Minimum", "Cast", "Identity")
+
 
 def scalar_op(x: TensorVariable) -> str:
     """The name of the elementwise operation that made it, if one did."""
@@ -40,8 +42,9 @@ def point_masses(x: TensorVariable) -> list[TensorVariable]:
     if bounded := bounds_of(x):
         return [*point_masses(bounded[0]), *map(as_tensor_variable, bounded[1:])]
     if scalar_op(x):  # a function of a distribution moves its points
+        unknown = {p: as_tensor_variable(np.nan) for p in node.inputs if rvs_in_graph(p)}
         return [
-            graph_replace(x, {part: point.astype(part.dtype)})
+            node.op(*(point if p is part else unknown.get(p, p) for p in node.inputs))
             for part in node.inputs
             for point in point_masses(part)
         ]
@@ -54,3 +57,16 @@ def point_masses(x: TensorVariable) -> list[TensorVariable]:
     if isinstance(node.op, MixtureRV) or family(x) == "Hurdle":
         return [p for part in filter(is_distribution, node.inputs) for p in point_masses(part)]
     return []
+
+
+def stretches_a_mass(x: TensorVariable) -> bool:
+    """Whether it is a function of a distribution with point masses, whose slope may not be ±1.
+
+    PyMC would divide those probabilities by the slope, as is right only for a density.
+    """
+    if x.owner and isinstance(x.owner.op, CustomSymbolicDistRV):
+        return stretches_a_mass(x.owner.op.inner_outputs[x.index])
+    if not scalar_op(x):
+        return False
+    check = stretches_a_mass if scalar_op(x) in _RIGID else point_masses
+    return any(check(part) for part in x.owner.inputs if rvs_in_graph(part))

@@ -14,6 +14,7 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
@@ -52,6 +53,8 @@ def is_whole(x: TensorVariable) -> bool:
         return is_whole(op.inner_outputs[x.index])
     if isinstance(op, CensoredRV | MixtureRV):
         return all(is_whole(part) for part in x.owner.inputs if is_distribution(part))
+    if name == "Switch":
+        return all(map(is_whole, x.owner.inputs[1:]))
     if bounded := bounds_of(x):
         ends = filter(_is_constant, map(pt.as_tensor_variable, bounded[1:]))
         return is_whole(bounded[0]) and all(map(is_whole, ends))
@@ -72,8 +75,14 @@ def is_rounded(x: TensorVariable) -> bool:
 
 def log_tail(x: TensorVariable, k: TensorVariable, upper: bool) -> TensorVariable:
     """The log-probability that a rounded `x` is at most the whole number `k`, or else above it."""
+    if not rvs_in_graph(x):
+        return pt.switch(pt.gt(x, k) if upper else pt.le(x, k), 0.0, -np.inf)
+    if not is_rounded(x):
+        return (pm.logccdf if upper else pm.logcdf)(x, k, warn_rvs=False)
     name, (first, *others) = scalar_op(x), x.owner.inputs
-    if len(random := _random_inputs(x)) > 1:
+    if name == "Switch" and not rvs_in_graph(first):
+        return pt.switch(first, *(log_tail(branch, k, upper) for branch in others))
+    if len(random := _random_inputs(x)) != 1:
         raise NotImplementedError("it combines several distributions.")
     if _rounds(x):
         inner = first / others[0] if name == "IntDiv" else first
@@ -84,13 +93,15 @@ def log_tail(x: TensorVariable, k: TensorVariable, upper: bool) -> TensorVariabl
         inner, low, high = bounded
         below, above = (0.0, -np.inf) if upper else (-np.inf, 0.0)
         return pt.switch(k < low, below, pt.switch(k >= high, above, log_tail(inner, k, upper)))
-    if name == "Add":
-        return log_tail(random[0], k - sum(v for v in x.owner.inputs if v not in random), upper)
-    if name == "Sub" and first in random:
-        return log_tail(first, k + others[0], upper)
+    if name in ("Add", "Sub", "Mul", "Neg"):
+        shift, once = (graph_replace(x, {random[0]: pt.constant(v, dtype=random[0].dtype)}) for v in (0, 1))
+        step = once - shift  # x is shift + step * random
+        rising = log_tail(random[0], pt.floor((k - shift) / step), upper)
+        falling = log_tail(random[0], pt.ceil((k - shift) / step) - 1, not upper)
+        return pt.switch(step > 0, rising, falling)
     if name in {*_EDGES, "Identity"} - {"IntDiv"} and x.dtype != "bool":
         return log_tail(first, k, upper)
-    raise NotImplementedError("once rounded, a distribution can only be shifted or clipped.")
+    raise NotImplementedError("once rounded, a distribution can only be shifted, scaled or clipped.")
 
 
 def log_probability(x: TensorVariable, k: TensorVariable) -> TensorVariable:

@@ -13,6 +13,7 @@ from pytensor.tensor import TensorVariable
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, inputs_of
 from pmnl.backend.log_gamma import pair_log_gammas
 from pmnl.distributions import rounding
+from pmnl.distributions.atoms import stretches_a_mass
 from pmnl.errors import ModelError
 from pmnl.models.counts import given_counts, with_rounded
 from pmnl.models.graph import Graph
@@ -25,6 +26,20 @@ _ROUNDING = 1e-12  # the relative error that a few products leave in a count
 
 def is_fraction(count: Any) -> Any:
     return ~np.isclose(count, np.round(count), rtol=_ROUNDING, atol=_ROUNDING)
+
+
+def _refuse_misplaced_masses(name: str, continuous: TensorVariable) -> None:
+    """PyMC would treat their probabilities as densities."""
+    if rounding.is_rounded(continuous):
+        raise ModelError(
+            f"{name!r} is rounded and then moved off the whole numbers. Put the column in units of "
+            "its step: for steps of 0.5, double the values and write np.round(2 * distribution)."
+        )
+    if stretches_a_mass(continuous):
+        raise ModelError(
+            f"{name!r} is scaled or transformed after it is censored, clipped or given a hurdle. "
+            "Transform it first, as in pm.Censored.dist(pm.LogNormal.dist(mu, sigma), low, high)."
+        )
 
 
 class Outcome:
@@ -47,12 +62,8 @@ class Outcome:
         self.family = f"Censored {family(self.latent)}" if censored else family(distribution)
         self.discrete = rounding.is_whole(self.latent)
         self._is_rounded = rounding.is_rounded(distribution)
-        if self._is_rounded and not self.discrete:
-            raise ModelError(
-                f"{self.name!r} is rounded and then scaled or shifted, so its values are not whole "
-                "numbers. Put the column in units of its step, and make rounding the last thing "
-                "done: for steps of 0.5, double the values and write np.round(2 * distribution)."
-            )
+        if not self.discrete:
+            _refuse_misplaced_masses(self.name, distribution)
         shape = (len(key),) if isinstance(key, tuple) else ()
         own = distribution.type.shape
         if len(own) != len(shape) or own not in (shape, (None,)):
