@@ -56,6 +56,19 @@ def test_default_quadrature_of_a_gamma_effect_gives_the_negative_binomial(shape,
     assert nl.load_fit(tmp_path / "fit.nc", COUNTS).loglik == approx(fit.loglik, abs=1e-9)
 
 
+def test_two_gamma_effects_give_two_negative_binomials():
+    model = nl.Model(
+        lambda rate, g, h: {"y": pm.Poisson.dist(rate * g), "z": pm.Poisson.dist(rate * h)},
+        **COUNTS.declarations,
+        h=frailty(),
+    )
+    y = counts(0.2, 24).frame.y.to_numpy()
+    dm = nl.DataModel(model, {"id": np.arange(12), "y": y[:12], "z": y[12:]})
+    fit = nl.fit_model(dm, nl.GHQuadrature(), constants={"rate": 3.0})
+    best = optimize.minimize_scalar(lambda s: -negative_binomial(y, 3.0, np.exp(s)))
+    assert fit.converged and fit.loglik == approx(-best.fun, abs=0.02)
+
+
 def test_scores_of_held_out_levels_reach_the_tail_too():
     dm = counts(0.2)
     each = ClusterLikelihood(dm, Clusters(dm), rule_for_draws(dm))(np.array([[3.0, 0.2]]))

@@ -94,14 +94,18 @@ def log_tail(x: TensorVariable, k: TensorVariable, upper: bool) -> TensorVariabl
         below, above = (0.0, -np.inf) if upper else (-np.inf, 0.0)
         return pt.switch(k < low, below, pt.switch(k >= high, above, log_tail(inner, k, upper)))
     if name in ("Add", "Sub", "Mul", "Neg"):
-        shift, once = (graph_replace(x, {random[0]: pt.constant(v, dtype=random[0].dtype)}) for v in (0, 1))
+        shift, once = (
+            graph_replace(x, {random[0]: pt.constant(v, dtype=random[0].dtype)}) for v in (0, 1)
+        )
         step = once - shift  # x is shift + step * random
         rising = log_tail(random[0], pt.floor((k - shift) / step), upper)
         falling = log_tail(random[0], pt.ceil((k - shift) / step) - 1, not upper)
         return pt.switch(step > 0, rising, falling)
     if name in {*_EDGES, "Identity"} - {"IntDiv"} and x.dtype != "bool":
         return log_tail(first, k, upper)
-    raise NotImplementedError("once rounded, a distribution can only be shifted, scaled or clipped.")
+    raise NotImplementedError(
+        "once rounded, a distribution can only be shifted, scaled or clipped."
+    )
 
 
 def log_probability(x: TensorVariable, k: TensorVariable) -> TensorVariable:

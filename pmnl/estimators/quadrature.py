@@ -46,6 +46,14 @@ def _change_with(nodes: int, found: Optimum) -> float:
     return abs(other.values[joint.seen].sum() - at.value)
 
 
+def _onward(found: Optimum, start: Values) -> Values:
+    """Where to fit again from. No search would leave a limit, such as a variance of 0."""
+    if found.limits or found.problems:
+        return start
+    objective = found.objective
+    return objective.fixed.unflatten(objective.coordinates.backward(found.point))
+
+
 @dataclass(frozen=True)
 class GHQuadrature(MarginalMethod):
     """Integrate each level's effects on a grid centred and scaled at their mode.
@@ -84,7 +92,7 @@ class GHQuadrature(MarginalMethod):
                     f"{gap:.2g}. Raise `nodes`, or use MCMC()."
                 )
                 return replace(found, problems=(unsettled, *found.problems))
-            found = replace(self, nodes=nodes).estimate(dm, start, constants)
+            found = replace(self, nodes=nodes).estimate(dm, _onward(found, start), constants)
         return found
 
 
