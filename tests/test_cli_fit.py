@@ -264,3 +264,13 @@ def test_a_markov_chain_of_labels_from_several_starts(tmp_path, capsys):
     assert len(pd.read_csv(tmp_path / "mle-starts.csv")) == 3
     assert list(pd.read_csv(tmp_path / "mle-states.csv")["most likely"]) == days
     assert {"mle-states.svg", "mle-waterfall.svg"} < names(tmp_path)
+
+
+def test_elapsed_times_need_their_unit(tmp_path, capsys, no_figures):
+    (data := tmp_path / "plate.csv").write_text("age,circumference\n12:00:00,25\n36:00:00,71\n")
+    command = ["fit", model_file(tmp_path, LINE), data, "--time", "age", "--out", tmp_path / "out"]
+    assert status(*command) == 2
+    assert capsys.readouterr().err.strip().endswith("give --time-unit.")
+    assert status(*command, "--time-unit", "hour") == 0
+    table = pd.read_csv(tmp_path / "out/mle-estimates.csv", index_col="name")
+    assert table.loc["a", "estimate"] == pytest.approx((12 * 25 + 36 * 71) / (12**2 + 36**2))

@@ -210,5 +210,6 @@ def paired(model: Any, frame: Any, arguments: argparse.Namespace) -> Any:
         layout["outcomes"] = _distinct(labels, "--outcomes")
     with _in_flags():
         if "time_col" in layout:
-            table.numbers(layout["time_col"], "It must be a number; for dates, give --time-unit.")
+            remedy = "It must be a number; for dates or h:mm:ss, give --time-unit."
+            table.numbers(layout["time_col"], remedy, remedy)
         return nl.DataModel(model, frame, **layout)

@@ -146,8 +146,11 @@ class Table:
             name, rows[self.is_empty(name)[rows]], "is empty", "Fill it in or drop the row."
         )
 
-    def numbers(self, name: Hashable, remedy: str = "") -> np.ndarray:
-        """A whole column as floats, NaN where it is empty."""
+    def numbers(self, name: Hashable, remedy: str = "", for_times: str = "") -> np.ndarray:
+        """A whole column as floats, NaN where it is empty.
+
+        `remedy` is the advice for text, and `for_times` that for a date or an elapsed time.
+        """
         if name not in self._numbers:
             column = self.column(name)
             dates = _DATES.format(self.key(name))
@@ -163,9 +166,9 @@ class Table:
                 unread = np.flatnonzero(column.isna().to_numpy() & ~self.is_empty(name))
                 remedy = remedy or "It must be a number, or empty if missing."
                 if len(unread) and re.search(DATE, str(cells.iloc[unread[0]])):
-                    remedy = dates
+                    remedy = for_times or dates
                 elif len(unread) and is_elapsed(str(cells.iloc[unread[0]])):
-                    remedy = _ELAPSED.format(self.key(name))
+                    remedy = for_times or _ELAPSED.format(self.key(name))
                 self.refuse(name, unread, "holds {value}", remedy)
             plain = isinstance(column.dtype, np.dtype)
             values = column.to_numpy(float) if plain else column.to_numpy(float, na_value=np.nan)
