@@ -127,7 +127,8 @@ def _differences(node: Expr, i: int) -> Expr:
     return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
 
-def _partial(node: Expr, i: int) -> Expr:
+def partial_derivative(node: Expr, i: int) -> Expr:
+    """The derivative of `node` by its argument number `i`."""
     if node.op.boolean:
         return ZERO
     if node.op in _RULES:
@@ -159,7 +160,7 @@ def gradient(output: Expr, sources: Sequence[Expr]) -> tuple[Expr, ...]:
         weight = weights.get(node, ZERO)
         for i, arg in enumerate(node.args):
             if weight is not ZERO and arg in live:
-                weights[arg] = weights.get(arg, ZERO) + chain(weight, _partial(node, i))
+                weights[arg] = weights.get(arg, ZERO) + chain(weight, partial_derivative(node, i))
     return tuple(weights.get(source, ZERO) for source in sources)
 
 
@@ -176,7 +177,7 @@ def _forward(outputs: Sequence[Expr], seeds: dict[Expr, dict[int, Expr]]) -> lis
         else:
             terms: dict[int, list[Expr]] = {k: [] for k in directions}
             for i, tangent in moving:
-                slope = _partial(node, i)
+                slope = partial_derivative(node, i)
                 for k, rate in tangent.items():
                     terms[k].append(chain(slope, rate))
             rates = [total(terms[k]) for k in directions]

@@ -119,11 +119,38 @@ floats_at, integers_at = _pointer_cast(_FLOATS), _pointer_cast(_INTEGERS)
 
 @intrinsic
 def call_kernel(typing: Any, address: Any, task: Any, slots: Any, out: Any) -> Any:
-    """Call a compiled kernel at `address`; every argument is an address."""
+    """Call a compiled kernel at `address`; every argument is an address or a pointer."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
         return context.get_dummy_value()
 
-    return types.void(*[types.int64] * 4), generate
+    given = (types.int64 if isinstance(x, types.Integer) else x for x in (task, slots, out))
+    return types.void(types.int64, *given), generate
+
+
+@intrinsic
+def onward(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer to ``pointer[count]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]])
+
+    return pointer(pointer, types.int64), generate
+
+
+@_emitted
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """`a`, unless `b` is greater. Numba's `max` is a function that takes time to compile."""
+    return builder.select(builder.fcmp_ordered(">", b, a), b, a)
+
+
+@_emitted
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    """`a`, unless `b` is less."""
+    return builder.select(builder.fcmp_ordered("<", b, a), b, a)
+
+
+# For a part of a compiled loop. It divides by zero as NumPy does, and allocates nothing.
+subroutine = register_jitable(error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)

@@ -9,9 +9,9 @@ import hashlib
 import math
 import os
 import re
+import secrets
 import shutil
 import sys
-import tempfile
 import threading
 from contextlib import suppress
 from functools import cache
@@ -37,17 +37,26 @@ def _environment() -> bytes:
         import_module(name).__version__ for name in ("numba", "llvmlite", "numpy", "scipy")
     ]
     codegen = import_module("numba.core.registry").cpu_target.target_context.codegen()
-    described = repr((sys.version, libraries, codegen.magic_tuple()))
-    package = Path(__file__).parent.parent  # compiled code takes in these files' contents
-    files = [
-        "backend/jit.py",
-        "backend/intrinsics.py",
-        "backend/jets.py",
-        "backend/uniformisation.py",
-        "dynamics/equations.py",
-        "dynamics/records.py",
-    ]
-    return described.encode() + b"".join((package / name).read_bytes() for name in files)
+    return repr((sys.version, libraries, codegen.magic_tuple())).encode()
+
+
+@cache
+def _module_text(name: str) -> str:
+    return (
+        Path(__file__).parents[2].joinpath(*name.split(".")).with_suffix(".py").read_text("utf-8")
+    )
+
+
+def _imported(source: str) -> list[str]:
+    """The text of each of pmnl's modules that compiled code takes in, directly or not."""
+    found = {name: _module_text(name) for name in (__name__, "pmnl.backend.intrinsics")}
+    waiting = [source]
+    while waiting:
+        for name in re.findall(r"^from (pmnl(?:\.\w+){2,}) import", waiting.pop(), re.MULTILINE):
+            if name not in found:
+                found[name] = _module_text(name)
+                waiting.append(found[name])
+    return list(found.values())
 
 
 def _checksum(entry: Path) -> bytes:
@@ -71,7 +80,9 @@ def _compile(source: str, signature: str, entry: Path | None) -> Any:
 
 def _build_entry(source: str, signature: str, entry: Path) -> Any:
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=entry.parent, prefix="draft-"))
+    # On Windows, `tempfile` tries without end in a folder that it cannot write to.
+    draft = entry.parent / f"draft-{secrets.token_hex(8)}"
+    draft.mkdir(mode=0o700)
     try:
         (draft / "kernel.py").write_text(source, encoding="utf-8")
         function = _compile(source, signature, draft)
@@ -86,7 +97,8 @@ def _build_entry(source: str, signature: str, entry: Path) -> Any:
 @cache
 def compile_function(source: str, signature: str) -> Any:
     """Compile the function named ``kernel`` in `source` to a C function."""
-    key = hashlib.sha256(f"{signature}\n{source}".encode() + _environment()).hexdigest()
+    text = "\n".join([signature, source, *_imported(source)])
+    key = hashlib.sha256(text.encode() + _environment()).hexdigest()
     entry = cache_directory() / key[:32]
     with _compiling, collector.paused():
         # Numba raises RuntimeError when it finds nowhere to keep a cache.

@@ -25,7 +25,7 @@ class Operation:
     origin
         The PyTensor scalar op that supplies the derivative rule, an `opaque.Origin`, or an object
         with its own ``partial(node, argument)``. The last kind has results without end, and its
-        `function` is told the `last` that is wanted.
+        `function` is told which are `wanted`, and gives a dict of them.
     several
         Whether `function` returns several results, of which each expression picks one.
     """

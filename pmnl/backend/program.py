@@ -1,7 +1,7 @@
 """Print expressions as straight-line Python, and run that text on NumPy arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -13,6 +13,14 @@ from pmnl.backend.expressions import DATA, NOISE, PARAMETER, Expr, ordered
 _PREFIX = {PARAMETER: "p", DATA: "x", NOISE: "noise"}
 
 
+def wanted_results(nodes: Iterable[Expr]) -> dict[tuple, tuple[int, ...]]:
+    """For each call, as its operation and arguments, the results that `nodes` pick from it."""
+    wanted: dict[tuple, tuple[int, ...]] = {}
+    for node in sorted(nodes, key=lambda node: node.value):
+        wanted[node.op, node.args] = (*wanted.get((node.op, node.args), ()), node.value)
+    return wanted
+
+
 class Listing:
     """The statements that compute some expressions, in NumPy's dialect or Numba's."""
 
@@ -22,10 +30,7 @@ class Listing:
         self.statements: list[tuple[Expr, str]] = []
         self._names: dict[Any, str] = {}
         nodes = ordered(outputs)
-        self._last = {
-            (x.op, x.args): x.value
-            for x in sorted((x for x in nodes if x.op.several), key=lambda x: x.value)
-        }
+        self._wanted = wanted_results(x for x in nodes if x.op.several)
         for node in nodes:
             if node.op is ops.CONSTANT:
                 self._names[node] = _literal(node.value)
@@ -57,7 +62,7 @@ class Listing:
             if call not in self._names:
                 function = node.op.function
                 if hasattr(node.op.origin, "partial"):
-                    function = partial(function, last=self._last[call])
+                    function = partial(function, wanted=self._wanted[call])
                 self._assign(call, node, self._call(function, node))
             self._assign(node, node, f"{self._names[call]}[{node.value}]")
         else:

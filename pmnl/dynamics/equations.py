@@ -1,8 +1,19 @@
-"""Print a system with its sensitivity equations.
+"""A system with its sensitivity equations, as the routines that the loops call.
 
-Each stretch between two events is solved on s from 0 to 1, with ``t = start + s * span``. The start
-and the span have derivatives like any state, which is all that an estimated lag needs.
+Each takes a `Walk`, and two more arguments.
+
+========  ============  ===========================================================================
+settings  record        writes the jets of the initial values, lags and bioavailabilities
+prepare   record        computes, once for a stretch, whatever stays the same along it
+rates     states, out   the jets of the rates, by the fraction of the stretch
+jacobian  states, out   the derivatives of the rates by the states, which all sensitivities share
+gauge     states        writes the arrays of `Field.gauges`
+surfaces  states        writes the jets of the switches' margins and thresholds
+========  ============  ===========================================================================
 """
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from pmnl.backend.derivatives import chain, directional
 from pmnl.backend.expressions import (
@@ -12,121 +23,148 @@ from pmnl.backend.expressions import (
     ZERO,
     Expr,
     dependents,
-    inputs_of,
+    ordered,
     substitute,
     total,
     variable,
     variables,
 )
-from pmnl.backend.program import Listing
+from pmnl.backend.machine_code import Place, Routine
 from pmnl.dynamics import records
-from pmnl.dynamics.system import TIME, System, indices, states
-from pmnl.errors import ModelError
+from pmnl.dynamics.field import Field
+from pmnl.dynamics.system import CLOCK, ENDS, TIME, Index, course, infusions, side, without
+from pmnl.dynamics.walk import HEAD, WALK, array_lengths
 
-MOST_EQUATIONS = 5000
-# The function's context holds these, then the inputs, the infusion rates, the start and the span.
-MODE, RECORD, FRACTION, UNIT, HEAD = range(5)
-RATES, JACOBIAN, SETTINGS = range(3)  # the modes
-
-
-def is_linear(system: System) -> bool:
-    """Whether the coefficients depend on neither states nor time."""
-    zeros = dict.fromkeys(states(system.count), ZERO)
-    parts = [*system.jacobian.values(), *substitute(system.rates, zeros)]
-    switched = any(
-        node.op.boolean or node.op.name in ("floor", "ceil", "truncate", "sign")
-        for node in dependents(system.rates, zeros)
-    )
-    return not switched and all(k < TIME.value for k in inputs_of(parts, DATA))
+_WALK, _SECOND, _OUT = range(3)  # the arguments
+_Outputs = list[tuple[Place, Expr]]
 
 
 class Equations:
-    """The source of ``kernel(context, y, out)``, for derivatives up to `order`.
+    """For the derivatives in `indices`, which come after all those that they are derivatives of."""
 
-    If `exact`, the rates are ``A y + unit * b``, so that they can be applied again and again.
-    """
-
-    def __init__(self, system: System, order: int, exact: bool):
-        self.system, self.indices, count = system, indices(system.inputs, order), system.count
-        if count * len(self.indices) > MOST_EQUATIONS:
-            raise ModelError(
-                f"{count} states with derivatives of order {order} by {system.inputs} values make "
-                f"more than {MOST_EQUATIONS:,} equations. FOCEI needs a lower order than Laplace."
-            )
-        self._places: dict[Expr, str] = {}
-        self._next: list[dict[Expr, Expr]] = [{} for _ in range(system.inputs)]
-        for k, x in enumerate(variables(PARAMETER, system.inputs)):
-            self._places[x], self._next[k][x] = f"context[{HEAD + k}]", ONE
-        first, depth = HEAD + system.inputs + count, len(self.indices)
-        y = [self._jet("y", k, count, system.moved_by[k]) for k in range(count)]
-        start, span = (self._jet("context", first + k * depth, 1, system.timing) for k in (0, 1))
-        time, unit = (
-            start + self._read(f"context[{FRACTION}]") * span,
-            self._read(f"context[{UNIT}]"),
-        )
-        here, between = {}, {TIME: time}
+    def __init__(self, field: Field, indices: Sequence[Index]):
+        self.field, self.indices, system = field, indices, field.system
+        self._inputs: dict[Expr, Place] = {}
+        sizes = (system.count, system.inputs, len(indices), len(field.switches), len(field.latches))
+        lengths = array_lengths(*sizes)
+        self.offsets = dict(zip(lengths, accumulate(lengths.values(), initial=HEAD), strict=False))
+        given = variables(PARAMETER, system.inputs)
+        self._next: list[dict[Expr, Expr]] = [{x: ONE} for x in given]
+        sides = [side(k) for k in range(len(field.latches))]
+        for name, symbols in {
+            "given": given,
+            "infused": infusions(system.count),
+            "sides": sides,
+        }.items():
+            self._inputs |= {x: (_WALK, self.offsets[name] + k) for k, x in enumerate(symbols)}
+        self._inputs[CLOCK] = (_WALK, WALK.words["clock"])
+        self._fraction, self._unit = (self._new(_WALK, WALK.words[x]) for x in ("fraction", "unit"))
+        self._moving = [self._fraction, self._unit, CLOCK]
+        for k, state in enumerate(field.states):
+            self._moving += self._jet(state, (_SECOND, k), system.count, system.moved_by[k])
+        now, self._span = (self._new(_WALK, self.offsets[name]) for name in ("now", "span"))
+        for time in (now, self._span):
+            self._jet(time, self._inputs[time], 1, set())
+        self._time = {TIME: now + self._fraction * self._span}
+        self._record = {ENDS: (_SECOND, records.TIME)}
         for k in system.features:
-            own, end, slope = (
-                self._read(f"record[{records.FIELDS + 3 * k + i}]") for i in range(3)
-            )
-            elapsed = ZERO if exact else time - self._read(f"record[{records.TIME}]")
-            here[variable(DATA, k)], between[variable(DATA, k)] = own, end + slope * elapsed
-        between |= dict(zip(states(count), y, strict=True))
-        slopes = dict(
-            zip(system.jacobian, substitute(list(system.jacobian.values()), between), strict=True)
-        )
-        infused = [self._read(f"context[{first - count + k}]") for k in range(count)]
-        rates = [a + b for a, b in zip(substitute(system.rates, between), infused, strict=True)]
-        if exact:
-            forcing = substitute(rates, dict.fromkeys(y, ZERO))
-            terms = [
-                [chain(x, y[j]) for (i, j), x in slopes.items() if i == k] for k in range(count)
-            ]
-            rates = [total(own) + unit * b for own, b in zip(terms, forcing, strict=True)]
-        square = [span * slopes.get(divmod(k, count), ZERO) for k in range(count * count)]
-        settings = substitute(system.settings, here)
-        self._modes = [
-            self._derivatives([span * rate for rate in rates]),
-            square,
-            [x for k in range(3) for x in self._derivatives(list(settings[k * count :][:count]))],
-        ]
+            symbols = (variable(DATA, k), *course(k))
+            self._record |= {
+                x: (_SECOND, records.FIELDS + 3 * k + i) for i, x in enumerate(symbols)
+            }
+        self._outputs = self._along(field)
+        self._prepared = self._steady(x for each in self._outputs.values() for _, x in each)
+        self.length = self.offsets["prepared"] + len(self._prepared)
 
-    def _read(self, place: str) -> Expr:
-        if place not in self._places.values():
-            self._places[variable(PARAMETER, len(self._places))] = place
-        return next(x for x, own in self._places.items() if own == place)
+    def _new(self, argument: int, word: int) -> Expr:
+        symbol = variable(PARAMETER, len(self._inputs))
+        self._inputs[symbol] = (argument, word)
+        return symbol
 
-    def _jet(self, array: str, offset: int, stride: int, moved_by: set[int]) -> Expr:
-        """A value in memory, followed at `stride` by its derivatives."""
-        entries = {}
-        for index, position in self.indices.items():
-            if moved_by.issuperset(index):
-                entries[index] = variable(PARAMETER, len(self._places))
-                self._places[entries[index]] = f"{array}[{offset + stride * position}]"
+    def _jet(self, value: Expr, place: Place, stride: int, moved_by: set[int]) -> list[Expr]:
+        """Place a value in memory, followed at `stride` by its derivatives."""
+        self._inputs[value], entries = place, {self.indices[0]: value}
+        for position, index in enumerate(self.indices):
+            if index and (moved_by | self.field.timing).issuperset(index):
+                entries[index] = self._new(place[0], place[1] + stride * position)
                 for k in set(index):
-                    lower = index[: index.index(k)] + index[index.index(k) + 1 :]
-                    self._next[k][entries[lower]] = entries[index]
-        return entries[()]
+                    self._next[k][entries[without(index, k)]] = entries[index]
+        return list(entries.values())
 
-    def _derivatives(self, values: list[Expr]) -> list[Expr]:
-        found: dict[tuple[int, ...], tuple[Expr, ...]] = {(): tuple(values)}
-        for index in list(self.indices)[1:]:
+    def _jets(self, values: Sequence[Expr]) -> list[tuple[Expr, ...]]:
+        """For each derivative, that of every value."""
+        found = {self.indices[0]: substitute(values, self._time)}
+        for index in self.indices[1:]:
             found[index] = directional(found[index[:-1]], self._next[index[-1]])
-        return [x for part in found.values() for x in part]
+        return list(found.values())
 
-    def source(self) -> str:
-        lines = [
-            "def kernel(context_address, y_address, out_address):",
-            "    context, y = floats_at(context_address), floats_at(y_address)",
-            f"    record, out = floats_at(np.int64(context[{RECORD}])), floats_at(out_address)",
+    def _into(self, name: str, values: Iterable[Expr]) -> _Outputs:
+        return [((_WALK, self.offsets[name] + k), x) for k, x in enumerate(values)]
+
+    def _along(self, field: Field) -> dict[str, _Outputs]:
+        """The outputs of the routines that run along a stretch."""
+        rates, count = field.rates, field.system.count
+        if field.is_linear:
+            forcing = substitute(rates, dict.fromkeys(field.states, ZERO))
+            terms: list[list[Expr]] = [[self._unit * b] for b in forcing]
+            for (i, j), slope in field.jacobian.items():
+                terms[i].append(chain(slope, field.states[j]))
+            rates = list(map(total, terms))
+        jets = self._jets([self._span * rate for rate in rates])
+        square = [self._span * field.jacobian.get(divmod(k, count), ZERO) for k in range(count**2)]
+        found = {
+            "rates": [((_OUT, k), x) for k, x in enumerate(x for each in jets for x in each)],
+            "jacobian": [((_OUT, k), x) for k, x in enumerate(substitute(square, self._time))],
+        }
+        if not field.is_linear:
+            found["gauge"] = [
+                output
+                for name, values in field.gauges.items()
+                for output in self._into(name, substitute(values, self._time))
+            ]
+        if field.switches:
+            surfaces = {
+                "surface": field.margins[: 2 * len(field.switches)],
+                "threshold": [pin[1] if pin else ZERO for pin in field.pins],
+            }
+            found["surfaces"] = [
+                output
+                for name, values in surfaces.items()
+                for output in self._into(name, sum(zip(*self._jets(values), strict=True), ()))
+            ]
+        return found
+
+    def _steady(self, outputs: Iterable[Expr]) -> dict[Expr, Place]:
+        """Give a place to each value that `prepare` computes for the other routines."""
+        outputs = list(outputs)
+        moving = dependents(outputs, self._moving)
+        nodes = ordered(outputs, lambda x: x not in moving and not x.op.boolean)
+        steady = [x for x in nodes if x not in moving and x.args and not x.op.boolean]
+        steady += self._record
+        return {x: (_WALK, self.offsets["prepared"] + k) for k, x in enumerate(steady)}
+
+    def routines(self) -> dict[str, Routine]:
+        system = self.field.system
+        settings = [
+            output
+            for name, values in {
+                "initial": system.initial,
+                "lag": system.lags,
+                "share": system.shares,
+            }.items()
+            for output in self._into(name, (x for each in self._jets(values) for x in each))
         ]
-        for mode, outputs in enumerate(self._modes):
-            listing = Listing(outputs, compiled=True, guarded=True)
-            if listing.functions:
-                raise ModelError("The equations use an operation that cannot be compiled.")
-            body = [f"{name} = {self._places[x]}" for x, name in listing.inputs]
-            body += [text for _, text in listing.statements]
-            body += [f"for k in range({len(outputs)}):", "    out[k] = 0.0"]
-            body += [f"out[{k}] = {x}" for k, x in enumerate(listing.results) if x != "0.0"]
-            lines += [f"    if context[{MODE}] == {mode}:", *(f"        {line}" for line in body)]
-        return "\n".join([*lines, ""])
+        prepared = [(place, x) for x, place in self._prepared.items()]
+        return {
+            "settings": Routine(settings, self._inputs | self._record, hot=False),
+            "prepare": Routine(prepared, self._inputs | self._record, hot=False),
+            **self._routines(self._outputs),
+        }
+
+    def _routines(self, outputs: dict[str, _Outputs]) -> dict[str, Routine]:
+        inputs = self._inputs | self._prepared
+        return {name: Routine(own, inputs, name != "surfaces") for name, own in outputs.items()}
+
+    def variant(self, sliding: Field) -> dict[str, Routine]:
+        """The routines that differ while some switches slide."""
+        return self._routines(self._along(sliding))

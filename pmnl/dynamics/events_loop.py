@@ -1,17 +1,9 @@
-"""The compiled walk through a schedule. `solver` compiles this file's text.
-
-States are laid out derivative by derivative. A dose that has not arrived, or an infusion that has
-not ended, waits in a queue as: its state, its change of rate, whether it has a lag, then the
-derivatives of its time and of its amount.
-"""
-
-from typing import Any
+"""The compiled walk through a schedule. `plan` compiles this file's text."""
 
 import numpy as np
-from numba.extending import register_jitable
 
-from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
-from pmnl.dynamics.equations import HEAD, MODE, RECORD, SETTINGS
+from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at, larger, onward, subroutine
+from pmnl.backend.structs import WORD, Floats
 from pmnl.dynamics.records import (
     AMOUNT,
     BEHIND,
@@ -26,132 +18,194 @@ from pmnl.dynamics.records import (
     TIME,
     WIDTH,
 )
+from pmnl.dynamics.walk import (
+    BAD_INITIAL,
+    BAD_LAG,
+    BAD_SHARE,
+    CAUSE,
+    CULPRIT,
+    DUE,
+    FIRST_ARRAY,
+    HEAD,
+    INTO,
+    LAG,
+    MOST_WAITING,
+    PAUSED,
+    QUEUE_FULL,
+    RATE_CHANGE,
+    REPORT,
+    SOLVED,
+    UNSETTLED,
+    WHEN,
+    Walk,
+    walk_at,
+)
 
-_QUEUE, _CYCLES, _SETTLED = 256, 20_000, 1e-11
+_MOST_CYCLES = 20_000
+# A steady state is reached once no state changes by more than this share of the tolerance. A
+# state that dies away is judged by a share of its peak, not by what is left of it.
+_SETTLED, _FADED = 0.1, 1e-4
+# A derivative that is zero by cancellation never settles, and is given up after so many cycles.
+_DERIVATIVE_CYCLES = 2000
+# A state that gains the same in each cycle as it did this many earlier will never settle.
+_DRIFT_CYCLES, _SAME_DRIFT = 50, 1e-6
+_ENDED = 1e-12  # of a rate of infusion: what is left after it ends is rounding
 
 
-@register_jitable
-def _advance(
-    task: int, context: int, y: int, queue: Any, waiting: int, end: float, work: int
-) -> int:
-    """Solve up to `end`. Gives how many entries still wait, or -1 if the solve failed."""
-    plan, states = integers_at(task), floats_at(y)
-    count, depth = plan[2], plan[4]
-    rates = floats_at(context + 8 * (HEAD + plan[3]))
-    width, now, span = 3 + 2 * depth, count, count + depth
+@subroutine
+def _advance(w: Walk, end: float) -> None:
+    """Solve up to `end`, through the doses that are due on the way."""
+    depth, queue, width = w.depth, w.queue, DUE + 2 * w.depth
     while True:
         due, time = -1, end
-        for k in range(waiting):
-            at = queue[k * width + 3]
-            if at < time or (at == time and due < 0 and queue[k * width + 2] == 0):
+        for k in range(w.waiting):
+            at = queue[k * width + DUE]
+            if at < time or (at == time and due < 0 and queue[k * width + LAG] == 0):
                 due, time = k * width, at
         moves = False
         for d in range(depth):
-            target = queue[due + 3 + d] if due >= 0 else end if d == 0 else 0.0
-            rates[span + d] = target - rates[now + d]
-            moves = moves or rates[span + d] != 0
+            w.target[d] = queue[due + DUE + d] if due >= 0 else end if d == 0 else 0.0
+            w.span[d] = w.target[d] - w.now[d]
+            moves |= w.span[d] != 0
         if moves:
-            floats_at(work)[0] = y
-            call_kernel(plan[1], task, context, work)
-            for d in range(count):
-                if not np.isfinite(states[d]):
-                    return -1
+            call_kernel(w.advance, w, 0, 0)
+        if w.cause:
+            return
         for d in range(depth):
-            rates[now + d] = queue[due + 3 + d] if due >= 0 else end if d == 0 else 0.0
+            w.now[d] = w.target[d]
         if due < 0:
-            return waiting
-        state, before = np.int64(queue[due]), rates[np.int64(queue[due])]
-        rates[state] += queue[due + 1]
-        if abs(rates[state]) < 1e-12 * abs(before):
-            rates[state] = 0.0
+            return
+        state = np.int64(queue[due + INTO])
+        flow = w.infused[state] + queue[due + RATE_CHANGE]
+        w.infused[state] = 0.0 if abs(flow) < _ENDED * abs(w.infused[state]) else flow
         for d in range(depth):
-            states[d * count + state] += queue[due + 3 + depth + d]
-        waiting -= 1
-        for d in range(due, waiting * width):
+            w.y[d * w.count + state] += queue[due + DUE + depth + d]
+        w.waiting, w.stride = w.waiting - 1, 0.0
+        for d in range(due, w.waiting * width):
             queue[d] = queue[d + width]
 
 
-@register_jitable
-def _enqueue(plan: Any, record: Any, settings: Any, queue: Any, waiting: int) -> int:
+@subroutine
+def _enqueue(w: Walk, record: Floats) -> None:
     """Bioavailability scales a bolus's amount, and an infusion's length."""
-    count, depth, state = plan[2], plan[4], np.int64(record[STATE])
-    lag, share, rate = count * depth + state, 2 * count * depth + state, record[RATE]
-    if waiting + 2 > _QUEUE or not (settings[lag] >= 0 and settings[share] >= 0):
-        return -1
-    for ending in range(2 if rate > 0 else 1):
-        at = (waiting + ending) * (3 + 2 * depth)
-        queue[at], queue[at + 1], queue[at + 2] = state, -rate if ending else rate, settings[lag]
-        for d in range(depth):
-            amount = record[AMOUNT] * settings[share + d * count]
-            queue[at + 3 + d] = settings[lag + d * count] + (amount / rate if ending else 0.0)
-            queue[at + 3 + depth + d] = 0.0 if rate > 0 else amount
-        queue[at + 3] += record[TIME]
-    return waiting + (2 if rate > 0 else 1)
+    w.culprit, rate = int(record[STATE]), record[RATE]
+    state = w.culprit
+    if not w.lag[state] >= 0:
+        w.cause = BAD_LAG
+    elif not 0 <= w.share[state] < np.inf:
+        w.cause = BAD_SHARE
+    elif w.waiting + 2 > MOST_WAITING:
+        w.cause = QUEUE_FULL
+    for ending in range(0 if w.cause else 2 if rate > 0 else 1):
+        entry = onward(w.queue, w.waiting * (DUE + 2 * w.depth))
+        entry[INTO], entry[RATE_CHANGE], entry[LAG] = state, -rate if ending else rate, w.lag[state]
+        for d in range(w.depth):
+            amount = record[AMOUNT] * w.share[d * w.count + state]
+            entry[DUE + d] = w.lag[d * w.count + state] + (amount / rate if ending else 0.0)
+            entry[DUE + w.depth + d] = 0.0 if rate > 0 else amount
+        entry[DUE] += record[TIME]
+        w.waiting += 1
 
 
-def kernel(task: int, given_address: int, out_address: int) -> None:
-    plan, given, out = integers_at(task), floats_at(given_address), floats_at(out_address)
-    count, inputs, depth = plan[2], plan[3], plan[4]
-    size, head = count * depth, HEAD + inputs
-    # The context, the states, their last cycle's, the settings, the queue and the stepper's room.
-    fixed = head + count + 2 * depth + 5 * size + _QUEUE * (3 + 2 * depth)
-    memory = np.zeros(fixed + 5 + 4 * size + count * count)
-    context = np.int64(memory.ctypes.data)
-    y, work = context + 8 * (head + count + 2 * depth), context + 8 * fixed
-    values, states, room = floats_at(context), floats_at(y), floats_at(work)
-    settings, queue, now = floats_at(y + 16 * size), floats_at(y + 40 * size), head + count
-    origin, place, waiting = np.int64(0), np.int64(0), 0
-    for item in range(plan[6], plan[7]):
-        stop = np.int64(given[item * (1 + inputs)])
-        stride = 8 * np.int64(floats_at(stop)[WIDTH])
+@subroutine
+def _reset(w: Walk, time: float) -> None:
+    w.waiting, w.stride = 0, 0.0
+    for d in range(w.size):
+        w.y[d], w.peak[d], w.drift[d] = w.initial[d], 0.0, 0.0
+        if not (w.cause or abs(w.y[d]) < np.inf):
+            w.cause, w.culprit = BAD_INITIAL, d
+    for d in range(w.count):
+        w.infused[d] = 0.0
+    for d in range(w.depth):
+        w.now[d] = 0.0 if d else time
+    for k in range(w.latches):
+        w.sides[k] = np.nan
+
+
+@subroutine
+def _repeats(w: Walk, cycles: int) -> bool:
+    """Whether the states are as they were one cycle earlier."""
+    settled = True
+    for d in range(w.size):
+        w.peak[d], change = larger(w.peak[d], abs(w.y[d])), w.y[d] - w.cycle[d]
+        scale = larger(abs(w.y[d]), _FADED * w.peak[d])
+        if abs(change) > _SETTLED * w.tolerance * scale and (
+            d < w.count or cycles <= _DERIVATIVE_CYCLES
+        ):
+            settled = False
+            if cycles % _DRIFT_CYCLES == 0 and d < w.count:
+                if cycles >= _MOST_CYCLES or abs(change - w.drift[d]) < _SAME_DRIFT * abs(change):
+                    w.cause, w.culprit = UNSETTLED, d
+                w.drift[d] = change
+    return settled
+
+
+@subroutine
+def _act(w: Walk, record: Floats) -> None:
+    kind, time = record[KIND], record[TIME]
+    restarts = (kind == RESET) | (kind == STEADY)
+    if not restarts:
+        _advance(w, time)
+    if kind == STOP or w.cause:
+        return
+    if kind == CLEAR:
+        for d in range(w.depth):
+            w.y[d * w.count + np.int64(record[STATE])] = 0.0
+        return
+    call_kernel(w.settings, w, record, 0)
+    if restarts:
+        _reset(w, time)
+    # A steady state is reached by giving the dose until the states repeat.
+    cycles, settled = 0, kind != STEADY
+    while kind != RESET and not w.cause:
+        _enqueue(w, record)
+        if settled or w.cause:
+            return
+        for d in range(w.size):
+            w.cycle[d] = w.y[d]
+        before, cycles = w.waiting, cycles + 1
+        _advance(w, time + record[INTERVAL])
+        w.now[0], w.stride = time, 0.0
+        for k in range(w.waiting):
+            w.queue[k * (DUE + 2 * w.depth) + DUE] -= record[INTERVAL]
+        regular = before - w.waiting == (2 if record[RATE] > 0 else 1) and cycles > 1
+        settled = not w.cause and _repeats(w, cycles) and regular
+
+
+def kernel(plan_address: int, given_address: int, out_address: int) -> None:
+    plan = walk_at(plan_address)
+    memory = np.empty(plan.length, np.int64)
+    base = np.int64(memory.ctypes.data)
+    words, w = integers_at(base), walk_at(base)
+    for k in range(HEAD):
+        words[k] = integers_at(plan_address)[k] + (base if k >= FIRST_ARRAY else 0)
+    for k in range(HEAD, plan.cleared):
+        words[k] = 0
+    w.plan, origin, place = plan_address, np.int64(0), np.int64(0)
+    for item in range(plan.first, plan.last):
+        given = floats_at(given_address + WORD * item * (1 + w.inputs))
+        stop = np.int64(given[0])
+        stride = WORD * np.int64(floats_at(stop)[WIDTH])
         first = stop - stride * np.int64(floats_at(stop)[BEHIND])
         same = first == origin and place <= stop + stride
-        for k in range(inputs):
-            same = same and values[HEAD + k] == given[item * (1 + inputs) + 1 + k]
-            values[HEAD + k] = given[item * (1 + inputs) + 1 + k]
+        for k in range(w.inputs):
+            same &= w.given[k] == given[1 + k]
+            w.given[k] = given[1 + k]
         if not same:
-            origin, place, waiting = first, first, 0
-        while place <= stop and waiting >= 0:
-            record, values[RECORD] = floats_at(place), place
-            kind = record[KIND]
-            place += stride
-            if kind != RESET and kind != STEADY:
-                waiting = _advance(task, context, y, queue, waiting, record[TIME], work)
-            if kind == STOP or waiting < 0:
-                continue
-            if kind == CLEAR:
-                for d in range(depth):
-                    states[d * count + np.int64(record[STATE])] = 0.0
-                continue
-            values[MODE] = SETTINGS
-            call_kernel(plan[0], context, y, y + 16 * size)
-            if kind == RESET or kind == STEADY:  # noqa: SIM109
-                waiting = 0
-                for d in range(count + depth):
-                    values[head + d] = record[TIME] if d == count else 0.0
-                for d in range(size):
-                    states[d], room[2 + d], room[1] = settings[d], 0.0, 0.0
-            # A steady state is reached by giving the dose until the states repeat.
-            cycles, settled = 0, kind != STEADY
-            while kind != RESET and waiting >= 0:
-                waiting = _enqueue(plan, record, settings, queue, waiting)
-                if settled or waiting < 0:
-                    break
-                for d in range(size):
-                    states[size + d] = states[d]
-                length, before = record[INTERVAL], waiting
-                waiting = _advance(task, context, y, queue, waiting, record[TIME] + length, work)
-                values[now], cycles = record[TIME], cycles + 1
-                settled = before - waiting == (2 if record[RATE] > 0 else 1) and cycles > 1
-                for k in range(waiting):
-                    queue[k * (3 + 2 * depth) + 3] -= length
-                for d in range(size):
-                    # A state that dies away is judged by its peak, not by what is left of it.
-                    room[2 + d] = max(room[2 + d], abs(states[d]))
-                    scale = max(abs(states[d]), 1e-4 * room[2 + d])
-                    still = abs(states[d] - states[size + d]) <= _SETTLED * scale
-                    settled = settled and (still or (d >= count and cycles > 2000))
-                waiting = -1 if cycles > _CYCLES else waiting
-        for d in range(size):
-            out[item * size + d] = states[d] if waiting >= 0 else np.nan
-    memory[0] = 0.0  # keeps it alive until here
+            origin, place, w.cause = first, first, SOLVED
+            plan.first, plan.spent = item, w.spent
+        while place <= stop and not w.cause:
+            w.record, place = place, place + stride
+            _act(w, floats_at(w.record))
+            if w.spent > plan.allowance:
+                w.cause = PAUSED
+        if w.cause == PAUSED and w.reports:
+            break  # `plan.first` says where to take the task up again
+        for d in range(w.wanted):
+            floats_at(out_address)[item * w.wanted + d] = np.nan if w.cause else w.y[w.picks[d]]
+        if w.cause and w.reports:
+            report = floats_at(w.reports + WORD * REPORT * item)
+            report[CAUSE], report[CULPRIT], report[WHEN] = w.cause, w.culprit, w.now[0]
+    else:
+        plan.first, plan.spent = plan.last, w.spent
+    memory[0] = 0  # keeps it alive until here

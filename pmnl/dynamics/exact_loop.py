@@ -1,122 +1,82 @@
-"""The exact solution of a linear system over one stretch. `solver` compiles this file's text.
+"""The exact solution of a linear system over one stretch. `plan` compiles this file's text.
 
 It sums the series of ``exp(-c) exp(A + c) y``, with c the fastest rate of decay. For compartments
-every term is then positive, and equal rates are nothing special. When c is large, it squares the
-matrix of a short step instead.
+every term is then positive, and equal rates are nothing special. When c is large, `squaring_loop`
+squares the matrix of a short step instead.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
-from pmnl.dynamics.equations import JACOBIAN, MODE, RATES, UNIT
+from pmnl.backend.intrinsics import call_kernel, larger, subroutine
+from pmnl.dynamics.series import add_series
+from pmnl.dynamics.walk import NOT_FINITE, PAUSED, ROUNDED_AWAY, SQUARING, UNBOUNDED, Walk, walk_at
 
-
-@register_jitable
-def _series(
-    plan: Any, context: int, y: Any, unit: float, shift: float, step: float, work: int
-) -> None:
-    """Add to `y` the terms after the first, which is in `work`. Its constant part is `unit`."""
-    size, values = plan[2] * plan[4], floats_at(context)
-    term, rate = floats_at(work), floats_at(work + 8 * size)
-    values[UNIT], calm = unit, 0
-    for k in range(1, 1000):
-        call_kernel(plan[0], context, work, work + 8 * size)
-        factor, excess = step / k, 0
-        for d in range(size):
-            term[d] = factor * (rate[d] + shift * term[d])
-            y[d] += term[d]
-            excess += abs(term[d]) > 1e-16 * abs(y[d])
-        values[UNIT] *= factor * shift
-        calm = 0 if excess or k < shift * step else calm + 1
-        if calm == 2:
-            return
-    y[0] = np.nan
+# One series covers this much decay, and less rotation or growth, as terms of both signs cancel.
+_DECAY, _SWING = 30.0, 3.0
+_SPARE_PIECES = 8  # squaring costs about as much as a series for each state, and this many more
+_MOST_PIECES = 1e100  # the first step of a squaring must not underflow
+# Each turn of an exchange between states adds a rounding error. These many leave six digits.
+_MOST_TURNS = 1e10
 
 
-@register_jitable
-def _by_squaring(plan: Any, context: int, y: Any, squarings: Any, work: int) -> None:
-    """The matrix has a last column for the constant terms. The ones on its diagonal are held apart
-    until their states have decayed, or a slow rate would round away beside a fast one."""
-    size, term = plan[2] * plan[4], floats_at(work)
-    n = size + 1
-    memory = np.zeros(2 * n * n + n)
-    power = np.int64(memory.ctypes.data)
-    spare, ones = power + 8 * n * n, floats_at(power + 16 * n * n)
-    for j in range(n):
-        for d in range(size):
-            term[d] = 1.0 if d == j else 0.0
-        ones[j], unit = 1.0, 1.0 if j == size else 0.0
-        _series(plan, context, floats_at(power + 8 * j * n), unit, 0.0, 0.5**squarings, work)
-    for _ in range(squarings):
-        a, b = floats_at(power), floats_at(spare)
-        for j in range(n):
-            if ones[j] and a[j * n + j] < -0.5:
-                ones[j], a[j * n + j] = 0.0, a[j * n + j] + 1
-        for d in range(n * n):
-            b[d] = (ones[d // n] + ones[d % n]) * a[d]
-        for d in range(n * n):
-            for i in range(n if a[d] != 0 else 0):
-                b[d - d % n + i] += a[d] * a[d % n * n + i]
-        power, spare = spare, power
-    a = floats_at(power)
-    for i in range(size):
-        term[i] = ones[i] * y[i] + a[size * n + i]
-        for j in range(size):
-            term[i] += a[j * n + i] * y[j]
-    for i in range(size):
-        y[i] = term[i]
-    memory[0] = 0.0  # keeps it alive until here
-
-
-@register_jitable
-def _rotation(matrix: Any, count: int, v: Any) -> float:
+@subroutine
+def _rotation(w: Walk) -> float:
     """How fast the states can turn about each other: the spectral radius of the entries off the
     diagonal, taken as positive, by power iteration. Unlike a norm, it does not depend on units."""
+    count, old, new = w.count, w.trial, w.ending
     steps, growth = 2 * count + 4, 0.0
     for i in range(count):
-        v[i] = 1.0
+        old[i] = 1.0
     for step in range(2 * steps):
         largest = 0.0
         for i in range(count):
-            v[count + i] = 0.0
+            new[i] = 0.0
             for j in range(count):
-                v[count + i] += abs(matrix[i * count + j]) * v[j] if i != j else 0.0
-            largest = max(largest, v[count + i])
+                new[i] += abs(w.matrix[i * count + j]) * old[j] if i != j else 0.0
+            largest = larger(largest, new[i])
         if largest == 0:
             return 0.0
         for i in range(count):
-            v[i] = v[count + i] / largest
+            old[i] = new[i] / largest
         growth += math.log(largest) if step >= steps else 0.0
     return math.exp(growth / steps)
 
 
-def kernel(task: int, context: int, work: int) -> None:
-    plan, values, room = integers_at(task), floats_at(context), floats_at(work)
-    count, size, y = plan[2], plan[2] * plan[4], floats_at(np.int64(room[0]))
-    work += 8 * (2 + size)
-    values[MODE], matrix = JACOBIAN, floats_at(work)
-    call_kernel(plan[0], context, np.int64(room[0]), work)
-    # Terms of both signs cancel, so rotation and growth need shorter steps than decay does.
-    shift, swing, signed = 0.0, 0.0, False
+def kernel(address: int, _: int, __: int) -> None:
+    w = walk_at(address)
+    count, matrix, y = w.count, w.matrix, w.y
+    call_kernel(w.prepare, w, w.record, 0)
+    call_kernel(w.jacobian, w, y, matrix)
+    shift, swing, signed, fastest = 0.0, 0.0, False, 0
     for i in range(count):
-        shift, swing = max(shift, -matrix[i * count + i]), max(swing, matrix[i * count + i])
+        fastest = i if -matrix[i * count + i] > shift else fastest
+        shift, swing = larger(shift, -matrix[i * count + i]), larger(swing, matrix[i * count + i])
         for j in range(count):
-            signed = signed or (i != j and matrix[i * count + j] < 0)
-    if signed:
-        swing += _rotation(matrix, count, floats_at(work + 8 * count * count))
-    values[MODE], pieces = RATES, shift / 30 + swing / 3
-    if not pieces < 1e15:
-        y[0] = np.nan
-    elif pieces < 2 * size + 8:
-        step, term = 1 / (np.int64(pieces) + 1), floats_at(work)
+            signed |= i != j and matrix[i * count + j] < 0
+            if not abs(matrix[i * count + j]) < np.inf:
+                w.cause, w.culprit = NOT_FINITE, i
+                return
+    turns = _rotation(w) if signed or shift > _MOST_TURNS else 0.0
+    pieces = shift / _DECAY + (swing + (turns if signed else 0.0)) / _SWING
+    if turns > _MOST_TURNS or not pieces < _MOST_PIECES:
+        w.cause, w.culprit = ROUNDED_AWAY, fastest
+    elif pieces < count + _SPARE_PIECES:
+        step = 1 / (np.int64(pieces) + 1)
         fade = math.exp(-shift * step)
         for _ in range(np.int64(pieces) + 1):
-            for d in range(size):
-                y[d] = term[d] = y[d] * fade
-            _series(plan, context, y, fade, shift, step, work)
+            for d in range(w.size):
+                y[d] = w.trial[d] = y[d] * fade
+            add_series(w, y, fade, shift, step)
     else:
-        _by_squaring(plan, context, y, np.int64(math.log2(pieces)) + 7, work)
+        if not w.late[SQUARING]:
+            call_kernel(w.provide, w, SQUARING, 0)
+        if not w.late[SQUARING]:
+            w.cause = PAUSED
+            return
+        w.step = 1 / pieces
+        call_kernel(w.late[SQUARING], w, 0, 0)
+    for d in range(w.size):
+        if not (w.cause or abs(y[d]) < np.inf):
+            w.cause, w.culprit = UNBOUNDED if swing > 0 else NOT_FINITE, d

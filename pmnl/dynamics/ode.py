@@ -15,10 +15,14 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pmnl.backend.lowering import lower, register
-from pmnl.dynamics.system import MOST_STATES, TIME, solution, states
+from pmnl.dynamics.solution import states_at
+from pmnl.dynamics.system import MOST_STATES, TIME, states
 from pmnl.errors import ModelError, as_list, listing, unknown
 from pmnl.parameters.arguments import wanted_by
 
+TOLERANCE = 1e-10
+# A tighter one is lost in rounding, and under a looser one the derivatives mislead a search.
+_TIGHTEST, _LOOSEST = 1e-13, 1e-4
 # Gives the symbol that says, for a system, which point of which individual's schedule a row is.
 _add_stop: ContextVar[Callable[["Solve"], TensorVariable]] = ContextVar("add_stop")
 
@@ -36,6 +40,7 @@ class Solve(Op):
     """The states at a row, given the row's stop and the symbols that the system uses.
 
     `graphs` holds the derivatives, initial values, lags and bioavailabilities, one for each state.
+    `read` collects the states that the formulas go on to use.
     """
 
     def __init__(
@@ -46,9 +51,11 @@ class Solve(Op):
         start: float | None,
         accumulate: list[str],
         dosed: list[str],
+        tolerance: float,
     ):
         self.names, self.own, self.graphs = names, own, graphs
         self.start, self.accumulate, self.dosed = start, accumulate, dosed
+        self.tolerance, self.read = tolerance, set[str]()
         self.used = [v for v in dict.fromkeys(explicit_graph_inputs(graphs)) if v not in own]
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -62,25 +69,28 @@ class Solve(Op):
 def _lower_solve(op: Solve, node: Apply, values: list[Any]) -> list[Any]:
     stop, *given = values
     inputs = dict(zip([*op.own, *op.used], [TIME, *states(len(op.names)), *given], strict=True))
-    return solution(stop.item(), [array.item() for array in lower(op.graphs, inputs)])
+    expressions = [array.item() for array in lower(op.graphs, inputs)]
+    read = frozenset(map(op.names.index, op.read))
+    return states_at(stop.item(), expressions, tuple(op.names), read, op.tolerance)
 
 
 class States:
     """The states at a row's time: ``x.central``, ``x["central"]``, or unpacked in order."""
 
-    def __init__(self, values: dict[str, TensorVariable]):
-        self._values = values
+    def __init__(self, values: dict[str, TensorVariable], read: set[str]):
+        self._values, self._read = values, read
 
     def __getitem__(self, name: str) -> TensorVariable:
         if name not in self._values:
             raise ModelError(unknown("state", name, self._values))
+        self._read.add(name)
         return self._values[name]
 
     def __getattr__(self, name: str) -> TensorVariable:
         return object.__getattribute__(self, name) if name.startswith("__") else self[name]
 
     def __iter__(self) -> Iterator[TensorVariable]:
-        return iter(self._values.values())
+        return map(self.__getitem__, self._values)
 
 
 def _by_state(given: Any, what: str, names: list[str], default: float | None) -> list[Any]:
@@ -106,11 +116,12 @@ def ode(
     lag: Mapping[str, Any] | None = None,
     bioavailability: Mapping[str, Any] | None = None,
     accumulate: Sequence[str] = (),
+    tolerance: float = TOLERANCE,
 ) -> States:
     """Solve differential equations for each individual, and give the states at the row's time.
 
     A system that is linear in its states, with constant coefficients between rows, is solved
-    exactly. Any other, stiff or not, is solved to a relative tolerance of 1e-10.
+    exactly. Any other, stiff or not, is solved in steps, which end wherever `rhs` switches.
 
     Parameters
     ----------
@@ -125,6 +136,9 @@ def ode(
         For doses into a state: their delay, and the share of their amount that arrives.
     accumulate
         States that restart from zero after each observation time, which gives incidence.
+    tolerance
+        The error allowed in a step, relative to each state's own size. The default gives about
+        eight correct digits in any units.
     """
     if (add_stop := _add_stop.get(None)) is None:
         raise ModelError("nl.ode belongs inside a model's formulas.")
@@ -132,6 +146,10 @@ def ode(
         raise ModelError(f"`initial` must be a dict that names 1 to {MOST_STATES} states.")
     if start is not None and not (isinstance(start, Real) and np.isfinite(float(start))):
         raise ModelError(f"`start` must be a number, not {start!r}.")
+    if not (isinstance(tolerance, Real) and _TIGHTEST <= float(tolerance) <= _LOOSEST):
+        raise ModelError(
+            f"`tolerance` must be a number from {_TIGHTEST:g} to {_LOOSEST:g}, not {tolerance!r}."
+        )
     names = list(initial)
     time, symbols = pt.dscalar(), {name: pt.dscalar() for name in names}
     wanted = wanted_by(rhs, names, skip=1)
@@ -146,5 +164,6 @@ def ode(
     graphs += _by_state(lag or {}, "`lag`", names, 0.0)
     graphs += _by_state(bioavailability or {}, "`bioavailability`", names, 1.0)
     dosed = [*(lag or ()), *(bioavailability or ())]
-    op = Solve(names, [time, *symbols.values()], graphs, start, accumulate, dosed)
-    return States(dict(zip(names, op.make_node(add_stop(op), *op.used).outputs, strict=True)))
+    op = Solve(names, [time, *symbols.values()], graphs, start, accumulate, dosed, float(tolerance))
+    outputs = op.make_node(add_stop(op), *op.used).outputs
+    return States(dict(zip(names, outputs, strict=True)), op.read)

@@ -1,78 +1,85 @@
 """Solve a system at many stops and inputs, in threads."""
 
 import ctypes
-from functools import cache, cached_property
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
-from pmnl.backend.jit import compile_function
-from pmnl.backend.kernel import compile_kernel, in_threads
-from pmnl.backend.stepping import SPAN
+from pmnl.backend.kernel import C_KERNEL, in_threads
+from pmnl.backend.structs import WORD
+from pmnl.backend.work import spend
 from pmnl.dynamics import records
-from pmnl.dynamics.equations import FRACTION, Equations, is_linear
-from pmnl.dynamics.system import System, indices
+from pmnl.dynamics.failures import note_failures
+from pmnl.dynamics.plan import NO_PAUSE, Plan, loop, needed, plan
+from pmnl.dynamics.system import Index, System
+from pmnl.dynamics.walk import REPORT, WALK
 
-_THREADED_STOPS = 200
-# The right-hand side as CyRK calls it. Its arguments are the equations' address and their context.
-_ADAPTER = f"""\
-def kernel(out, fraction, y, arguments):
-    equations, context = integers_at(arguments)[0], integers_at(arguments)[1]
-    floats_at(context)[{FRACTION}] = fraction
-    call_kernel(equations, context, y, out)
-"""
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@cache
-def _compiled(name: str) -> Any:
-    """The loops are compiled from their own text, once for all models."""
-    return compile_kernel(Path(__file__).with_name(f"{name}.py").read_text("utf-8"))
+_SECONDS_A_RATE = 4e-9  # with its share of the stepper's own work
+_THREADED_STOPS = 200  # times their derivatives
+# Compiled code cannot hear Ctrl-C. After this many rates, some tenths of a second, it pauses, and
+# goes on in other threads while this one listens.
+_UNHEARD_RATES, _LISTENING_SECONDS = 40_000_000, 0.2
 
 
 class Solver:
-    """Takes stops, which are the addresses of records, and inputs to derivatives up to `order`.
+    """Takes stops, which are the addresses of records, and inputs to the `wanted` results.
 
-    A stop of 0 gives zeros. A Markov outcome has those where it has no use for the states, as at
-    the row before an individual's first.
+    Each of those is a derivative and a state. A stop of 0 gives zeros. A Markov outcome has those
+    where it has no use for the states, as at the row before an individual's first.
     """
 
-    def __init__(self, system: System, order: int):
-        self.system, self.order, self.depth = system, order, len(indices(system.inputs, order))
-        self._plans: dict[bool, np.ndarray] = {}
+    def __init__(self, system: System, wanted: Sequence[tuple[Index, int]]):
+        self.system, self.indices = system, needed(index for index, _ in wanted)
+        places = {index: k for k, index in enumerate(self.indices)}
+        self._picks = np.array([places[index] * system.count + k for index, k in wanted], np.int64)
+        self._plans: dict[bool, Plan] = {}
 
-    @cached_property
-    def _linear(self) -> bool:
-        return is_linear(self.system)
+    def _plan(self, stop: int) -> Plan:
+        sloped = bool(_field(stop, records.SLOPED))
+        if sloped not in self._plans:
+            self._plans[sloped] = plan(self.system, sloped, self.indices)
+        return self._plans[sloped]
 
-    def _plan(self, exact: bool) -> np.ndarray:
-        if exact not in self._plans:
-            system = self.system
-            equations = compile_kernel(Equations(system, self.order, exact).source())
-            stepper = _compiled("exact_loop" if exact else "stepper_loop")
-            signature = "void(int64, float64, int64, int64)"
-            adapter = 0 if exact else compile_function(_ADAPTER, signature).address
-            # After two places for a span of stops: each derivative's parent, and its last input.
-            numbered = indices(system.inputs, self.order)
-            family = [k for index in list(numbered)[1:] for k in (numbered[index[:-1]], index[-1])]
-            sizes = [system.count, system.inputs, self.depth, self.order]
-            plan = [_address(equations), _address(stepper), *sizes, 0, 0, adapter, *family]
-            self._plans[exact] = np.array(plan, np.int64)
-        return self._plans[exact]
+    def native(self, stop: int) -> tuple[int, np.ndarray]:
+        """The loop's address, and its plan for the schedule of `stop`."""
+        words = self._plan(stop).words.copy()
+        view = _view(words)
+        view.picks, view.wanted = self._picks.ctypes.data, len(self._picks)
+        return loop("events_loop"), words
 
-    def native(self, stop: int) -> tuple[int, np.ndarray, int]:
-        """The loop's address, its plan for the schedule of `stop`, and its results at each."""
-        sloped = ctypes.c_double.from_address(stop + 8 * records.SLOPED).value
-        plan = self._plan(self._linear and not sloped)
-        return _address(_compiled("events_loop")), plan, self.system.count * self.depth
+    def _solve(self, given: np.ndarray) -> np.ndarray:
+        """Take a stop and the inputs, by point and in schedule order, to the results."""
+        stops, count = given[0, :, 0], given[..., 0].size
+        address, words = self.native(int(stops[0]))
+        solved, reports = np.empty((count, len(self._picks))), np.zeros((count, REPORT))
+        function, tasks = C_KERNEL(address), []
+
+        def run(task: np.ndarray) -> None:
+            function(task.ctypes.data, given.ctypes.data, solved.ctypes.data)
+
+        def begin(span: tuple[int, int]) -> None:
+            tasks.append(task := words.copy())
+            view = _view(task)
+            view.first, view.last = (_start_of_walk(stops, item) for item in span)
+            view.allowance, view.reports = _UNHEARD_RATES, reports.ctypes.data
+            run(task)
+
+        in_threads(begin, count, count * len(self.indices) > _THREADED_STOPS)
+        own = self._plan(int(stops[0]))
+        while paused := [task for task in tasks if _view(task).first < _view(task).last]:
+            if error := own.interrupted:
+                own.interrupted = None
+                raise error
+            _go_on(run, paused)
+        spend(_SECONDS_A_RATE * sum(_view(task).spent for task in tasks))
+        note_failures(self.system, given[..., 0].ravel(), reports)
+        return solved
 
     def __call__(self, stops: Any, *inputs: Any) -> np.ndarray:
         stops, *columns = np.broadcast_arrays(stops, *inputs)
-        shape, size = stops.shape, self.system.count * self.depth
+        shape, size = stops.shape, len(self._picks)
         if not stops.any():
             return np.zeros((size, *shape))
         # In schedule order, one solve passes through all of an individual's stops.
@@ -82,15 +89,38 @@ class Solver:
         given = np.empty((len(stops), len(order), 1 + len(inputs)))
         for k, column in enumerate([stops, *columns]):
             given[..., k] = column.reshape(stops.shape)[:, order]
-        plan, loop = self.native(int(given[0, 0, 0]))[1], _compiled("events_loop")
-        solved, count = np.empty((*given.shape[:2], size)), given[..., 0].size
-
-        def run(span: tuple[int, int]) -> None:
-            task = plan.copy()
-            task[SPAN : SPAN + 2] = span
-            loop(task.ctypes.data, given.ctypes.data, solved.ctypes.data)
-
-        in_threads(run, count, count * self.depth > _THREADED_STOPS)
+        solved = self._solve(given)
         out = np.zeros((size, *stops.shape))
-        out[..., order] = np.moveaxis(solved, -1, 0)
+        out[..., order] = solved.T.reshape(size, len(stops), -1)
         return out.reshape(size, *shape)
+
+
+def _view(task: np.ndarray) -> Any:
+    return WALK.view(task.ctypes.data)
+
+
+def _field(stop: float, field: int) -> float:
+    return ctypes.c_double.from_address(int(stop) + WORD * field).value
+
+
+def _start_of_walk(stops: np.ndarray, item: int) -> int:
+    """The first item of the same individual at the same point, so that no two threads share one."""
+    row = item % len(stops)
+    origin = stops[row] - WORD * _field(stops[row], records.WIDTH) * _field(
+        stops[row], records.BEHIND
+    )
+    return item - row + int(stops.searchsorted(origin)) if row else item
+
+
+def _go_on(run: Callable[[np.ndarray], None], tasks: list[np.ndarray]) -> None:
+    """Run paused tasks in other threads, and stop them if this one is interrupted."""
+    for task in tasks:
+        _view(task).allowance = NO_PAUSE
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        try:
+            running = {pool.submit(run, task) for task in tasks}
+            while running:
+                running = wait(running, _LISTENING_SECONDS).not_done
+        finally:
+            for task in tasks:
+                _view(task).allowance = -1

@@ -1,96 +1,200 @@
-"""An adaptive solution over one stretch, by CyRK. `solver` compiles this file's text.
+"""An adaptive solution from `now` to `target`. `plan` compiles this file's text.
 
-Verner's explicit method goes first. If it needs many steps the system is stiff, and LSODA takes
-over for the rest of the individual, with Radau behind it. CyRK's C functions are linked by name,
-because its Numba wrapper takes five seconds to compile and cannot be cached.
+Steps are explicit until the fastest decay holds them back, and implicit while it would. A stretch
+ends early where a latch must change its side, and the next starts from there.
 """
 
-from typing import Any
-
-import llvmlite.binding
 import numpy as np
-from CyRK import find_ode_method_int
-from CyRK.nb import numba_c_api
-from numba import types
-from numba.extending import register_jitable
 
-from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
-from pmnl.dynamics.equations import FRACTION, HEAD, MODE, RATES
-
-_TOLERANCE = 1e-10
-_EXPLICIT, _STIFF, _LAST_RESORT = map(find_ode_method_int, ("Vern7", "LSODA", "Radau"))
-_EXPLICIT_STEPS, _MOST_STEPS = 200, 50_000
-_INT, _FLOAT, _FLAG = types.int64, types.float64, types.uint8
-
-
-def _linked(name: str, signature: Any) -> Any:
-    llvmlite.binding.add_symbol(f"cyrk_{name}", getattr(numba_c_api, f"get_{name}_func_ptr")())
-    return types.ExternalFunction(f"cyrk_{name}", signature)
-
-
-_solve = _linked(
-    "solve", _INT(_INT, _FLOAT, _FLOAT, *[_INT] * 9, _FLAG, *[_INT] * 9, _FLOAT, _FLOAT, _FLAG)
+from pmnl.backend.intrinsics import call_kernel, larger, smaller, subroutine
+from pmnl.backend.structs import Floats
+from pmnl.dynamics.error_control import error_share, leaps_zero
+from pmnl.dynamics.walk import (
+    AT_RECORD,
+    CHATTER,
+    EPSILON,
+    FORCED,
+    IMPLICIT,
+    IMPLICIT_STAGES,
+    NEGLIGIBLE,
+    NOT_FINITE,
+    PAUSED,
+    STAGES,
+    STEPPED,
+    TOO_MANY_STEPS,
+    UNBOUNDED,
+    Walk,
+    walk_at,
 )
-_succeeded, _free = _linked("success", _FLAG(_INT)), _linked("free", types.void(_INT))
-_length, _times, _states = (_linked(name, _INT(_INT)) for name in ("size", "t", "y"))
+
+_SAFETY, _MOST_SHRINK, _MOST_GROWTH = 0.85, 0.2, 8.0
+_FIRST_STEP = 0.3  # over the fastest rate, as are the next two
+_STIFF_FROM, _MILD_BELOW = 0.8, 2.0
+_STREAK = 6  # steps in a row that must call for the other method
+_WORTH_CHANGING = 40  # explicit steps that would still be needed
+# The steps allowed up to a point are the first number, and the second in proportion to the way
+# gone. So a solve that could not finish is given up early.
+_GRACE, _MOST_STEPS = 10_000, 500_000
+_SHORTEST = 1e-100  # of a stretch
+_FINEST = 16  # roundings of the fraction: a shorter step cannot be cut by a chosen factor
+_OVERFLOWING = 1e100  # a state whose rate is not finite because of its own size
+_MOST_FORCED, _PROGRESS = 4, 1e-9  # forced steps within this share of the way
 
 
-@register_jitable
-def _tolerances(plan: Any, inputs: Any, peaks: Any, slopes: Any, out: Any, weights: Any) -> None:
-    """Absolute tolerances follow each state's own size, so that units do not matter."""
-    count, depth, largest = plan[2], plan[4], 1e-40
-    for i in range(count):
-        largest = max(largest, peaks[i], 1e-6 * abs(slopes[i]))
-    weights[0] = 1.0
-    for d in range(depth):
-        if d:
-            weights[d] = weights[plan[7 + 2 * d]] / max(abs(inputs[plan[8 + 2 * d]]), 1.0)
-        # A derivative may be zero by cancellation, so it also takes a size from the other states'.
-        # An input near zero says nothing of that size.
-        weight = weights[d]
-        for k in range(d * count, (d + 1) * count):
-            weight = max(weight, max(peaks[k], 1e-6 * abs(slopes[k])) / largest)
-        for i in range(count):
-            own = max(peaks[i], 1e-6 * abs(slopes[i]), 1e-12 * largest, 1e-40)
-            size = max(peaks[d * count + i], own * weight) if d else 1e-6 * own
-            out[d * count + i] = _TOLERANCE * size
+@subroutine
+def _fastest(w: Walk) -> float:
+    """The fastest that a state decays or grows by itself, for each unit of the fraction."""
+    fastest = 0.0
+    for i in range(w.count):
+        fastest = larger(fastest, abs(w.decay[i]) if abs(w.decay[i]) < np.inf else 0.0)
+    return fastest * w.span[0]
 
 
-def kernel(task: int, context: int, work: int) -> None:
-    plan, values, room = integers_at(task), floats_at(context), floats_at(work)
-    size, at = plan[2] * plan[4], np.int64(room[0])
-    arguments = work + 8 * (2 + 4 * size)
-    y, peaks, slopes = floats_at(at), floats_at(work + 16), work + 8 * (2 + size)
-    absolute, weights, relative = slopes + 8 * size, slopes + 16 * size, arguments + 16
-    values[MODE], values[FRACTION] = RATES, 0.0
-    call_kernel(plan[0], context, at, slopes)
-    for d in range(size):
-        peaks[d] = max(peaks[d], abs(y[d]))
-        if not abs(y[d]) + abs(floats_at(slopes)[d]) < 1e200:
-            y[0] = np.nan
+@subroutine
+def _gauge(w: Walk, y: Floats) -> None:
+    w.clock = abs(w.now[0]) + w.fraction * w.span[0]
+    call_kernel(w.gauge, w, y, 0)
+
+
+@subroutine
+def _accept(w: Walk) -> None:
+    y, trial, peak = w.y, w.trial, w.peak
+    for d in range(w.size):
+        y[d] = 0.0 if abs(trial[d]) < NEGLIGIBLE else trial[d]
+        peak[d], w.stages[d] = larger(peak[d], abs(trial[d])), w.ending[d]
+    for i in range(w.count):
+        w.noise_before[i], w.at_zero_before[i] = w.noise[i], w.at_zero[i]
+
+
+@subroutine
+def _force(w: Walk) -> None:
+    """No step is short enough: the rates have a root or a pole here. Go on by the least time that
+    the clock can tell. A state that cannot cross zero has reached it."""
+    w.step = smaller(4 * EPSILON * larger(w.clock / w.span[0], _SHORTEST), 1 - w.start)
+    for d in range(w.size):
+        w.trial[d] = w.y[d] + w.step * w.stages[d]
+    w.fraction = w.start
+    _gauge(w, w.y)
+    emptied = leaps_zero(w)
+    if emptied >= 0:
+        w.trial[emptied] = 0.0
+    w.start = w.fraction = w.start + w.step
+    _gauge(w, w.trial)
+    for d in range(w.size):
+        singular = d % w.count == emptied and not abs(w.decay[emptied]) < np.inf
+        w.y[d] = 0.0 if singular else w.trial[d]
+    w.stride = 0.0
+
+
+@subroutine
+def _choose_method(w: Walk) -> None:
+    stiffness = w.step * _fastest(w)
+    if w.stiff:
+        w.last_implicit = w.step * w.span[0]
+        for d in range(IMPLICIT_STAGES * w.size):
+            w.increments_before[d] = w.increments[d]
+    other = w.stride / w.span[0] * _fastest(w) < _MILD_BELOW if w.stiff else stiffness > _STIFF_FROM
+    w.streak = w.streak + 1 if other else 0
+    if w.streak >= _STREAK and (w.stiff or 1 - w.start > _WORTH_CHANGING * w.step):
+        w.stiff, w.streak, w.last_implicit = 1 - w.stiff, 0, 0.0
+        if not w.late[IMPLICIT]:
+            call_kernel(w.provide, w, IMPLICIT, 0)
+        if not w.late[IMPLICIT]:
+            w.cause = PAUSED
+    for d in range(w.size if w.stiff else 0):
+        w.allowed_before[d] = w.allowed[d]
+
+
+@subroutine
+def _stretch(w: Walk, gone: float, share: float) -> bool:
+    """Step to the end or to a crossing, over a `share` of the way. Say if a step was forced."""
+    span, w.reach, growth = w.span[0], smaller(1.0, 1 / _fastest(w)), _MOST_GROWTH
+    if w.stride == 0:
+        w.stride, w.stiff, w.streak = smaller(_FIRST_STEP / _fastest(w), 1.0) * span, 0, 0
+    while w.start < 1 and not (w.crossed or w.cause):
+        natural = w.stride / span
+        end = w.start + smaller(natural, w.limit)
+        end = 1.0 if end > 1 or (1 - end < (1 - _SAFETY) * natural / 2 and w.limit > 1) else end
+        w.step, w.steps = end - w.start, w.steps + 1
+        w.spent += STAGES * w.size
+        if w.spent > walk_at(w.plan).allowance:
+            w.cause = PAUSED
+        elif w.steps > _GRACE + _MOST_STEPS * (gone + share * w.start):
+            w.cause = TOO_MANY_STEPS
+        elif w.step < _SHORTEST or (
+            end < 1 and smaller(natural / _FINEST, w.step) < EPSILON * w.start
+        ):
+            _force(w)
+            return True
+        else:
+            call_kernel(w.late[IMPLICIT] if w.stiff else w.explicit, w, 0, 0)
+            _gauge(w, w.trial)
+            error = error_share(w)
+            if error <= 1 and leaps_zero(w) >= 0:
+                error = np.inf
+            factor = larger(_MOST_SHRINK, _SAFETY * error ** (-1 / 7 if w.stiff else -1 / 8))
+            if not error <= 1:
+                w.stride, growth = factor * w.step * span, 1.0
+                continue
+            if w.latches:
+                call_kernel(w.locate, w, 1, 0)
+                if w.crossed < 0:
+                    w.crossed, w.reach = 0, smaller(w.reach, w.limit)
+                    continue
+            _accept(w)
+            w.start = end
+            w.stride = smaller(factor * w.step, larger(growth * w.step, natural)) * span
+            if w.step < _MOST_SHRINK * natural:  # so short a step says little of the next
+                w.stride = natural * span
+            growth = _MOST_GROWTH
+            _choose_method(w)
+    return False
+
+
+def kernel(address: int, _: int, __: int) -> None:
+    w = walk_at(address)
+    began, whole = w.now[0], w.span[0]
+    w.steps, w.clock, w.crossed = 0, abs(began), 0
+    forced, forced_at, crossings, arrival = 0, began, 0, AT_RECORD
+    while True:
+        w.start = w.fraction = 0.0
+        if w.latches:
+            call_kernel(w.switch, w, arrival, 0)
+        if w.cause:
             return
-    inputs = floats_at(context + 8 * HEAD)
-    _tolerances(plan, inputs, peaks, floats_at(slopes), floats_at(absolute), floats_at(weights))
-    integers_at(arguments)[0], integers_at(arguments)[1] = plan[0], context
-    floats_at(relative)[0], span = _TOLERANCE, inputs[plan[3] + plan[2] + plan[4]]
-    # Kept from one stretch to the next: the longest step in units of time, or -1 if stiff.
-    for attempt in range(room[1] < 0, 3):
-        method = _EXPLICIT if attempt == 0 else _STIFF if attempt == 1 else _LAST_RESORT
-        first = 0.0 if attempt else min(room[1] / span, 1.0) if room[1] * span > 0 else 0.25
-        result = _solve(
-            plan[8], 0.0, 1.0, at, size, method, 8, 0, arguments, 16,
-            _MOST_STEPS if attempt else _EXPLICIT_STEPS, 4000, 0, 0, 0, 0, 0, 0,
-            relative, 1, absolute, size, np.inf, first, 1,
-        )  # fmt: skip
-        solved, last = _succeeded(result) & 1, _length(result) - 1
-        if solved:
-            times, states, longest = floats_at(_times(result)), floats_at(_states(result)), 0.0
-            for d in range(size):
-                y[d] = states[last * size + d]
-            for k in range(last):
-                longest = max(longest, times[k + 1] - times[k])
-            room[1] = -1.0 if attempt else longest * span * (2.0 if last == 1 else 1.0)
-        _free(result)
-        if solved:
+        for d in range(w.depth):
+            w.span[d] = w.target[d] - w.now[d]
+        span = w.span[0] = larger(0.0, w.span[0])
+        w.fraction, w.limit, w.crossed = 0.0, np.inf, 0
+        call_kernel(w.prepare, w, w.record, 0)
+        call_kernel(w.rates, w, w.y, w.ending)
+        for d in range(w.size):
+            w.trial[d] = w.y[d]
+            if not abs(w.ending[d]) + abs(w.y[d]) < np.inf:
+                w.cause, w.culprit = UNBOUNDED if abs(w.y[d]) > _OVERFLOWING else NOT_FINITE, d
+                return
+        _gauge(w, w.y)
+        _accept(w)
+        if span == 0:  # only the derivatives move, and one step is exact
+            w.step = 1.0
+            call_kernel(w.explicit, w, 0, 0)
+            _accept(w)
             return
-    y[0] = np.nan
+        if w.latches:
+            call_kernel(w.locate, w, 0, 0)
+        was_forced = _stretch(w, 1 - span / whole, span / whole)
+        if w.start == 1 and not (w.crossed or w.cause or was_forced):
+            return
+        for d in range(w.depth):
+            w.now[d] = w.target[d] if w.start == 1 else w.now[d] + w.start * w.span[d]
+        crossings, arrival = crossings + w.crossed, FORCED if was_forced else STEPPED
+        if was_forced:
+            forced = 1 if w.now[0] - forced_at > _PROGRESS * whole else forced + 1
+            forced_at = w.now[0]
+            grows = w.y[w.culprit] * w.stages[w.culprit] > 0
+            if forced > _MOST_FORCED or abs(w.y[w.culprit]) == np.inf:
+                w.cause = UNBOUNDED if grows else NOT_FINITE
+        if w.cause == TOO_MANY_STEPS and crossings > _GRACE // STAGES:
+            w.cause = CHATTER
+        if w.cause:
+            return

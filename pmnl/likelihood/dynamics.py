@@ -1,18 +1,17 @@
 """What a model's differential equations ask of its data."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pytensor.graph.traversal import ancestors
-from pytensor.scalar import GE, GT, LE, LT
 
 from pmnl.data.groups import Grouping
 from pmnl.data.layout import Layout
 from pmnl.data.schedule import Stops
 from pmnl.data.table import Table
-from pmnl.dynamics.ode import Solve
-from pmnl.errors import DataError, ModelError
+from pmnl.errors import DataError
 from pmnl.models.model import Model
 
 MOST_OCCASIONS = 20
@@ -46,21 +45,19 @@ def by_occasion(model: Model, layout: Layout, table: Table) -> Model:
     return model.with_occasions(occasions) if occasions else model
 
 
-def _refuse_estimated_switches(model: Model, solve: Solve, times: set[int]) -> None:
-    """The sensitivity equations do not see a jump move, so its time would have no derivative."""
-    graph = model.graph
-    clocks = {s for s, at in graph.covariates.items() if at[0] in times}
-    clocks.add(solve.own[0])
-    estimated = {*graph.parameters.values(), *(effect.symbol for effect in graph.effects.values())}
-    for node in (v.owner for v in ancestors(solve.graphs[: len(solve.names)]) if v.owner):
-        if isinstance(getattr(node.op, "scalar_op", None), LT | GT | LE | GE):
-            left, right = (set(ancestors([side])) for side in node.inputs)
-            if (left & clocks and right & estimated) or (right & clocks and left & estimated):
-                raise ModelError(
-                    "The right-hand side compares the time with an estimated value, which the "
-                    "solution's derivatives would miss. Use a smooth step, such as "
-                    "pm.math.sigmoid((t - when) / width), or a dose's `lag`."
-                )
+def unsolved(features: Sequence[Any], table: Table, row: int, evaluate: Callable[[], Any]) -> str:
+    """Why the equations have no solution at `row` when `evaluate` is called: a sentence to end a
+    message with, or nothing if they have one."""
+    systems = [feature for feature in features if isinstance(feature, Stops)]
+    if not systems:
+        return ""
+    from pmnl.dynamics.failures import failures  # imports Numba
+
+    with failures() as found:
+        evaluate()
+    stops = (stops.read(table, np.array([row]))[0] for stops in systems)
+    reasons = [found[stop] for stop in stops if stop in found]
+    return f" Its differential equations have no solution there. {reasons[0]}" if reasons else ""
 
 
 def _reads(model: Model, table: Table, column: Any) -> bool:
@@ -95,9 +92,7 @@ def with_stops(model: Model, layout: Layout, features: list[Any], table: Table) 
         raise DataError("A model with nl.ode needs `time_col=` in its DataModel.")
     if len(graph.systems) > 1 and layout.doses(table).any():
         raise DataError("With dose rows, put all the states in one call of nl.ode.")
-    times = {k for k, feature in enumerate(features) if feature.column == layout.time_col}
     for position, solve in graph.systems.items():
-        _refuse_estimated_switches(model, solve, times)
         _refuse_unread_compartments(model, layout, table)
         effects = [effect for effect in graph.effects.values() if effect.symbol in solve.used]
         used = set(ancestors([*solve.used, *(effect.value for effect in effects)]))

@@ -1,0 +1,146 @@
+"""Compile a system for some of its derivatives, and lay out the plan that a walk starts from."""
+
+import ctypes
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from pmnl.backend.jit import compile_function
+from pmnl.backend.kernel import C_KERNEL
+from pmnl.backend.machine_code import MachineCode
+from pmnl.backend.structs import WORD
+from pmnl.dynamics.equations import Equations
+from pmnl.dynamics.field import Field, field
+from pmnl.dynamics.system import Index, System, states_in
+from pmnl.dynamics.tableaus import tableaus
+from pmnl.dynamics.walk import HEAD, IMPLICIT, SLIDING, SQUARING, VARIANT, WALK
+from pmnl.errors import ModelError
+
+MOST_EQUATIONS = 5000
+NO_PAUSE = 2**62  # an allowance
+_PASSIVE_FLOOR = 1e-4
+_LATE_LOOPS = {IMPLICIT: "implicit_loop", SQUARING: "squaring_loop"}
+_late = np.zeros(len(_LATE_LOOPS), np.int64)
+
+
+@cache
+def loop(name: str) -> int:
+    """The address of a loop. Each is compiled from its own text, once for all models."""
+    source = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
+    return compile_function(source, "void(int64, int64, int64)").address
+
+
+def _parts(index: Index) -> Iterable[Index]:
+    """Every choice of some of the differentiations in `index`."""
+    return (part for k in range(len(index) + 1) for part in combinations(index, k))
+
+
+def needed(wanted: Iterable[Index]) -> tuple[Index, ...]:
+    """The derivatives that must be solved for along with those `wanted`, lower orders first."""
+    found = {part for index in wanted for part in _parts(index)}
+    return tuple(sorted(found, key=lambda index: (len(index), index)))
+
+
+def _leibniz(places: dict[Index, int]) -> list[tuple[int, ...]]:
+    return [
+        (place, places[left], places[tuple((Counter(index) - Counter(left)).elements())], times)
+        for index, place in places.items()
+        for left, times in Counter(_parts(index)).items()
+    ]
+
+
+class Plan:
+    """A system's compiled routines, and the `words` of a `Walk` that refer to them.
+
+    What few solves need is compiled when one first asks for it, through `provide`. An error there
+    cannot pass through compiled code, so the walk pauses and the error waits in `interrupted`.
+    """
+
+    def __init__(self, system: System, sloped: bool, indices: Sequence[Index]):
+        if system.count * len(indices) > MOST_EQUATIONS:
+            raise ModelError(
+                f"{system.count} states with derivatives of order {len(indices[-1])} by "
+                f"{system.inputs} values make more than {MOST_EQUATIONS:,} equations. FOCEI "
+                "needs a lower order than Laplace."
+            )
+        self._system, self._sloped, own = system, sloped, field(system, sloped)
+        self.places = {index: k for k, index in enumerate(indices)}
+        self.interrupted: BaseException | None = None
+        self._equations = equations = Equations(own, indices)
+        try:
+            self._variants = {own.sliding: MachineCode(equations.routines())}
+        except NotImplementedError as error:
+            raise ModelError(
+                f"The equations use an operation that cannot be compiled: {error}"
+            ) from None
+        self._provider = C_KERNEL(self._provide)
+        self._tables = self._tabulate(own, indices)
+        fields = {
+            "allowance": NO_PAUSE,
+            "tolerance": system.tolerance,
+            "count": system.count,
+            "inputs": system.inputs,
+            "depth": len(indices),
+            "size": system.count * len(indices),
+            "order": len(indices[-1]),
+            "switches": len(own.switches),
+            "latches": len(own.latches),
+            "products": len(self._tables["leibniz"]),
+            "cleared": equations.offsets["stages"],
+            "length": equations.length,
+            "advance": loop("exact_loop" if own.is_linear else "stepper_loop"),
+            "explicit": 0 if own.is_linear else loop("explicit_loop"),
+            "locate": loop("locate_loop") if own.latches else 0,
+            "switch": loop("switch_loop") if own.latches else 0,
+            "provide": ctypes.cast(self._provider, ctypes.c_void_p).value,
+            **self._variants[()].addresses,
+            **{name: table.ctypes.data for name, table in self._tables.items()},
+            **{name: WORD * offset for name, offset in equations.offsets.items()},
+        }
+        self.words = np.zeros(HEAD, np.int64)
+        view = WALK.view(self.words.ctypes.data)
+        for name, value in fields.items():
+            setattr(view, name, value)
+
+    def _tabulate(self, own: Field, indices: Sequence[Index]) -> dict[str, np.ndarray]:
+        whole = {
+            "parent": [self.places[index[:-1]] for index in indices],
+            "by_first": [self.places[index[-1:]] for index in indices],
+            "by_input": [index[-1] if index else 0 for index in indices],
+            "leibniz": _leibniz(self.places) if own.is_linear else [],
+            "pinned": [pin[0] if pin else -1 for pin in own.pins],
+            "can_slide": [not x.counts and bool(states_in([x.argument])) for x in own.switches],
+            "straight": list(map(own.is_straight, own.latches)),
+        }
+        passive = np.isin(np.arange(self._system.count), list(own.passive))
+        return {
+            **{name: np.array(table, np.int64) for name, table in whole.items()},
+            **({} if own.is_linear else tableaus()),
+            "floor_share": _PASSIVE_FLOOR * passive,
+            "late": _late,
+        }
+
+    def _provide(self, address: int, need: int, _: int) -> None:
+        try:
+            if need != VARIANT:
+                _late[need] = loop(_LATE_LOOPS[need])
+                return
+            walk = WALK.view(address)
+            sides = (ctypes.c_double * walk.switches).from_address(walk.sides)
+            sliding = tuple(k for k, side in enumerate(sides) if side == SLIDING)
+            if sliding not in self._variants:
+                routines = self._equations.variant(field(self._system, self._sloped, sliding))
+                # Of two threads that compile it at once, both keep the first's.
+                self._variants.setdefault(sliding, MachineCode(routines))
+            for name, routine in self._variants[sliding].addresses.items():
+                setattr(walk, name, routine)
+            walk.sliding = len(sliding)
+        except BaseException as error:
+            self.interrupted = error
+
+
+plan = lru_cache(maxsize=256)(Plan)
