@@ -63,7 +63,7 @@ def near(
         while (high - low > 1).any():
             found = cdf(middle := np.ceil((low + high) / 2)) >= level
             low, high = np.where(found, low, middle), np.where(found, middle, high)
-        return high
+        return high + 0.0  # not -0
     shares = np.zeros(low.shape)
 
     def excess(share: np.ndarray, active: np.ndarray) -> np.ndarray:
