@@ -159,7 +159,7 @@ def test_the_error_follows_the_tolerance():
 def test_a_solve_that_pauses_gives_the_same_numbers(monkeypatch):
     dm = oscillator(np.linspace(1, 200, 7))
     expected = solved(dm, "x", 1)
-    monkeypatch.setattr(solver, "_UNHEARD_RATES", 100)
+    monkeypatch.setattr(solver, "_UNHEARD_WORK", 100)
     assert (solved(dm, "x", 1) == expected).all()
 
 
@@ -206,3 +206,34 @@ def test_many_constants_made_of_few_parameters_are_few_inputs():
     state = nl.Model(formulas, a=positive(0.2), b=positive(5.0)).quantity("x").item()
     slopes = gradient(state, variables(PARAMETER, 2))
     assert len({node for node in ordered(slopes) if node.op is state.op}) == 2
+
+
+def test_several_outcomes_share_one_solve():
+    def formulas(k, w):
+        def rates(t, x, y):
+            return {"x": -k * w * x * x, "y": k * w * x * x}
+
+        x, y = nl.ode(rates, {"x": 1.0, "y": 0.0}, start=0)
+        return {"a": pm.Normal.dist(x, 1.0), "b": pm.Normal.dist(y, 1.0)}
+
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"id": generator.integers(30, size=400), "t": generator.uniform(0, 99, 400)}
+    )
+    frame = frame.assign(w=1 + frame["id"], a=0.3, b=0.6)
+    frame.loc[::3, "a"] = frame.loc[1::3, "b"] = frame.loc[frame["id"] == 4, "a"] = np.nan
+    model = nl.Model(formulas, k=nl.RealNumber(1.0), w=nl.Covariate())
+    objective, points = (
+        Objective(nl.DataModel(model, frame, "id", "t"), False),
+        np.c_[[0.5, 2, 0.5]],
+    )
+    x = 1 / (1 + points * (frame["w"] * frame["t"]).to_numpy())
+    errors = np.array([x - frame["a"].to_numpy(), 1 - x - frame["b"].to_numpy()])
+    expected = np.nansum(errors**2 + np.log(2 * np.pi), axis=(0, 2)) / 2
+    assert_allclose(objective(points, 0)[0], expected, rtol=1e-10)
+    work = Stopwatch()
+    objective(points[0], 0)
+    together = work()
+    for term in objective.dm.terms:
+        term.pointwise(points[0])
+    assert together < 0.7 * (work() - together)

@@ -9,6 +9,7 @@ import numpy as np
 from pmnl.backend.derivatives import chain, gradient, jacobian, upper_hessian
 from pmnl.backend.expressions import PARAMETER, Expr, substitute, total, variables
 from pmnl.backend.program import Program, program
+from pmnl.backend.sharing import Together
 from pmnl.backend.sums import BoundSum
 
 
@@ -62,13 +63,24 @@ class Composite:
         self.outer = _outer(base, sum(shared, ()), inner, size)
         self.sums = tuple(sums)
         self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, shared), initial=0))]
+        self._together: dict[int, Together] = {}
+
+    def _parts(self, shared: np.ndarray, order: int) -> list[list[np.ndarray]]:
+        if len(self.sums) == 1:
+            return [self.sums[0](shared, order)]
+        if order not in self._together:
+            calls = ((part.form.derivatives(order).kernel, part.blocks) for part in self.sums)
+            self._together[order] = Together(calls)
+        with self._together[order]():
+            pairs = zip(self.sums, self.spans, strict=True)
+            return [part(shared[..., span], order) for part, span in pairs]
 
     @np.errstate(all="ignore")
     def __call__(self, point: np.ndarray, order: int) -> list[np.ndarray]:
         """The value and derivatives up to `order`, at a point or along the last axis of a batch."""
         values = self.outer.values.at(point)
         shared = values[..., 1:]
-        parts = [f(shared[..., span], order) for f, span in zip(self.sums, self.spans, strict=True)]
+        parts = self._parts(shared, order)
         value = sum((part[0] for part in parts), values[..., 0])
         if order == 0:
             return [value]

@@ -10,7 +10,7 @@ import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import alloca_once, for_range, for_range_slice, get_or_insert_function
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 
 _FLOATS, _INTEGERS = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -138,6 +138,46 @@ def onward(typing: Any, pointer: Any, count: Any) -> Any:
         return builder.gep(args[0], [args[1]])
 
     return pointer(pointer, types.int64), generate
+
+
+LANES = 8
+
+
+@intrinsic
+def combine(
+    typing: Any, out: Any, base: Any, scale: Any, rows: Any, stride: Any, weights: Any, count: Any
+) -> Any:
+    """``out = base + scale * weights[:count] @ rows``, for a `stride` that `LANES` divides.
+
+    It is written in vectors, as the loops that Numba makes take long to start on short rows.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        out, base, scale, rows, stride, weights, count = args
+        vector, integer = ir.VectorType(ir.DoubleType(), LANES), stride.type
+        total = alloca_once(builder, vector)
+        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+
+        def lanes(pointer: Any, offset: Any) -> Any:
+            return builder.bitcast(builder.gep(pointer, [offset]), vector.as_pointer())
+
+        def plus(start: Any, weight: Any, row: Any) -> Any:
+            first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
+            spread = builder.shuffle_vector(first, first, everywhere)
+            return builder.fadd(start, builder.fmul(spread, row))
+
+        with for_range_slice(builder, integer(0), stride, integer(LANES)) as (offset, _):
+            builder.store(vector(None), total)
+            with for_range(builder, count) as loop:
+                weight = builder.load(builder.gep(weights, [loop.index]))
+                at = lanes(rows, builder.add(offset, builder.mul(loop.index, stride)))
+                builder.store(plus(builder.load(total), weight, builder.load(at, align=8)), total)
+            result = plus(builder.load(lanes(base, offset), align=8), scale, builder.load(total))
+            builder.store(result, lanes(out, offset), align=8)
+        return context.get_dummy_value()
+
+    matrix = (_FLOATS, types.int64)
+    return types.void(_FLOATS, _FLOATS, types.float64, *matrix, *matrix), generate
 
 
 @_emitted

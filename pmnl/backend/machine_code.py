@@ -21,6 +21,7 @@ Place = tuple[int, int]
 
 # Past this many statements, optimising takes longer than it is likely to save.
 _MOST_OPTIMISED = 20_000
+_NANOSECONDS = {"\n": 0.08, " fdiv ": 2.0, " call ": 8.0}
 _INSTRUCTIONS = {
     ops.ADD: "fadd double {0}, {1}",
     ops.SUBTRACT: "fsub double {0}, {1}",
@@ -125,10 +126,17 @@ def _function(name: str, routine: Routine) -> str:
 
 
 class MachineCode:
-    """The `addresses` of compiled routines, which are valid while this object lives."""
+    """The `addresses` of compiled routines, which are valid while this object lives.
+
+    Their `nanoseconds` are counted from their statements, for the meter of work.
+    """
 
     def __init__(self, routines: Mapping[str, Routine]):
         text = [_function(name, routine) for name, routine in routines.items()]
+        self.nanoseconds = {
+            name: int(sum(cost * own.count(word) for word, cost in _NANOSECONDS.items()))
+            for name, own in zip(routines, text, strict=True)
+        }
         for name in _BUILT_IN.values():
             text.append(f"declare double @llvm.{name}.f64(double{', double' * (name == 'pow')})")
         with global_compiler_lock:

@@ -12,9 +12,11 @@ from pytensor.tensor.basic import ARange
 from pmnl.backend.arrays import is_fixed, numbers, symbolic
 from pmnl.backend.expressions import NOISE, Expr, apply, variable
 from pmnl.backend.operations import Operation
+from pmnl.backend.work import spend
 
 Shape = tuple[int, ...]
 
+_POINT_SECONDS = 5e-5  # a call of an op's own Python implementation
 # The input that draws depend on. Its value is a generator and the shape of the batch to draw.
 GENERATOR = variable(NOISE, 0)
 # How many leading parameters of these distributions are counts.
@@ -50,6 +52,7 @@ def pointwise(name: str, function: Callable, size: int, origin: Origin | None = 
     def batched(*args: Any) -> np.ndarray:
         points = np.stack(np.broadcast_arrays(*args), axis=-1).astype(float)
         results = np.full((*points.shape[:-1], size), np.nan)
+        spend(_POINT_SECONDS * results[..., 0].size)
         for index in np.ndindex(points.shape[:-1]):
             try:
                 results[index] = function(points[index])

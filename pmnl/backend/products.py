@@ -19,9 +19,11 @@ from pmnl.backend.expressions import ONE, PARAMETER, ZERO, Expr, apply, substitu
 from pmnl.backend.kernel import Blocks, Kernel, compile_kernel, in_threads, kernel
 from pmnl.backend.rows import row_function
 from pmnl.backend.sums import Derivatives, RowSum, without_tables
+from pmnl.backend.work import spend
 
 MOST_STATES = 30
 Entry = tuple[int, int, int, int]  # as `jets` describes
+_ELEMENT_SECONDS = 1e-9  # for each row, and each unit of a kernel's cost
 _SHARED_ROWS = 20_000  # past this, two threads share a lone block
 _NUMBERS_AT_ONCE = 2**21
 
@@ -187,6 +189,7 @@ class ProductKernel(Kernel):
 
         in_threads(lambda span: run([HEAD, TAIL][span[0] : span[1]]), 2, True)
         run([JOIN])
+        spend(_ELEMENT_SECONDS * self.cost * len(halves) * blocks.columns.shape[1])
         return out
 
 

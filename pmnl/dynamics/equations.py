@@ -15,6 +15,7 @@ surfaces  states        writes the jets of the switches' margins and thresholds
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, directional
 from pmnl.backend.expressions import (
     DATA,
@@ -22,6 +23,7 @@ from pmnl.backend.expressions import (
     PARAMETER,
     ZERO,
     Expr,
+    apply,
     dependents,
     ordered,
     substitute,
@@ -32,11 +34,26 @@ from pmnl.backend.expressions import (
 from pmnl.backend.machine_code import Place, Routine
 from pmnl.dynamics import records
 from pmnl.dynamics.field import Field
+from pmnl.dynamics.latches import choose
 from pmnl.dynamics.system import CLOCK, ENDS, TIME, Index, course, infusions, side, without
 from pmnl.dynamics.walk import HEAD, WALK, array_lengths
 
 _WALK, _SECOND, _OUT = range(3)  # the arguments
 _Outputs = list[tuple[Place, Expr]]
+
+
+def _fewer_powers(outputs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The derivatives of x ** a need x ** (a - 1) and so on, for which a division will do."""
+    lower: dict[Expr, Expr] = {}
+    for node in ordered(outputs):
+        if node.op is ops.POWER:
+            base, exponent = node.args
+            divided = lower.get(node, node) / base
+            at_zero = apply(ops.POWER, 0, exponent - 1)
+            following = apply(ops.POWER, base, exponent - 1)
+            if following.op is ops.POWER:
+                lower[following] = choose(apply(ops.EQUAL, base, 0), at_zero, divided)
+    return substitute(outputs, lower) if lower else tuple(outputs)
 
 
 class Equations:
@@ -110,10 +127,12 @@ class Equations:
             for (i, j), slope in field.jacobian.items():
                 terms[i].append(chain(slope, field.states[j]))
             rates = list(map(total, terms))
-        jets = self._jets([self._span * rate for rate in rates])
+        jets = _fewer_powers(
+            [x for each in self._jets([self._span * r for r in rates]) for x in each]
+        )
         square = [self._span * field.jacobian.get(divmod(k, count), ZERO) for k in range(count**2)]
         found = {
-            "rates": [((_OUT, k), x) for k, x in enumerate(x for each in jets for x in each)],
+            "rates": [((_OUT, k), x) for k, x in enumerate(jets)],
             "jacobian": [((_OUT, k), x) for k, x in enumerate(substitute(square, self._time))],
         }
         if not field.is_linear:

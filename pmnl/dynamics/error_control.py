@@ -1,7 +1,8 @@
 """How much error a step may make, for the compiled stepper.
 
 A state's error is relative to its present size, however small, as it may be read on a log scale or
-grow again. Nothing here depends on the units of the states, the time or the inputs.
+grow again. A passive state can do neither, and the states that it feeds show any error that
+matters. Nothing here depends on the units of the states, the time or the inputs.
 """
 
 import math
@@ -33,7 +34,7 @@ def _allow(w: Walk) -> None:
     count, y, trial, peak, allowed = w.count, w.y, w.trial, w.peak, w.allowed
     length = w.step * w.span[0]
     for i in range(count):
-        size = larger(larger(abs(y[i]), abs(trial[i])), w.floor_share[i] * peak[i])
+        size = larger(larger(abs(y[i]), abs(trial[i])), peak[i] if w.passive[i] else 0.0)
         noise = smaller(w.noise[i], w.noise_before[i]) * length
         allowed[i] = w.tolerance * size + _NOISY * noise / (1 + length * larger(0.0, w.decay[i]))
         w.scale[i] = larger(larger(peak[i], abs(trial[i])), allowed[i] / w.tolerance)

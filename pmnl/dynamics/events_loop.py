@@ -45,10 +45,14 @@ _MOST_CYCLES = 20_000
 # A steady state is reached once no state changes by more than this share of the tolerance. A
 # state that dies away is judged by a share of its peak, not by what is left of it.
 _SETTLED, _FADED = 0.1, 1e-4
+# The solver's own error may keep a state wavering. Within this many tolerances, a state that has
+# once turned back has settled too, and so has a derivative within the square of it.
+_WAVERING = 30.0
 # A derivative that is zero by cancellation never settles, and is given up after so many cycles.
 _DERIVATIVE_CYCLES = 2000
-# A state that gains the same in each cycle as it did this many earlier will never settle.
-_DRIFT_CYCLES, _SAME_DRIFT = 50, 1e-6
+# A state whose change in a cycle is within this share of its change so many cycles earlier is on
+# course to pass the most cycles. The solve is given up when that is so a few times running.
+_SAME_DRIFT, _DRIFT_CYCLES, _MOST_DOUBTS = 0.05, 40, 3
 _ENDED = 1e-12  # of a rate of infusion: what is left after it ends is rounding
 
 
@@ -109,7 +113,7 @@ def _enqueue(w: Walk, record: Floats) -> None:
 
 @subroutine
 def _reset(w: Walk, time: float) -> None:
-    w.waiting, w.stride = 0, 0.0
+    w.waiting, w.doubts, w.stride = 0, 0, 0.0
     for d in range(w.size):
         w.y[d], w.peak[d], w.drift[d] = w.initial[d], 0.0, 0.0
         if not (w.cause or abs(w.y[d]) < np.inf):
@@ -125,18 +129,24 @@ def _reset(w: Walk, time: float) -> None:
 @subroutine
 def _repeats(w: Walk, cycles: int) -> bool:
     """Whether the states are as they were one cycle earlier."""
-    settled = True
+    settled, drifts, due = True, False, cycles % _DRIFT_CYCLES == 0
     for d in range(w.size):
         w.peak[d], change = larger(w.peak[d], abs(w.y[d])), w.y[d] - w.cycle[d]
-        scale = larger(abs(w.y[d]), _FADED * w.peak[d])
-        if abs(change) > _SETTLED * w.tolerance * scale and (
-            d < w.count or cycles <= _DERIVATIVE_CYCLES
-        ):
+        floor = w.peak[d] if w.passive[d % w.count] else _FADED * w.peak[d]
+        unit = w.tolerance * larger(abs(w.y[d]), floor)
+        near = abs(change) <= unit * (_WAVERING if d < w.count else _WAVERING**2)
+        wavers = near and cycles > 1 and not change * w.change[d] > 0
+        w.change[d] = 0.0 if wavers else change
+        given_up = d >= w.count and cycles > _DERIVATIVE_CYCLES
+        if abs(change) > _SETTLED * unit and not (wavers or given_up):
             settled = False
-            if cycles % _DRIFT_CYCLES == 0 and d < w.count:
+            if due and d < w.count:
                 if cycles >= _MOST_CYCLES or abs(change - w.drift[d]) < _SAME_DRIFT * abs(change):
-                    w.cause, w.culprit = UNSETTLED, d
+                    drifts, w.culprit = True, d
                 w.drift[d] = change
+    if due:
+        w.doubts = w.doubts + 1 if drifts else 0
+        w.cause = UNSETTLED if w.doubts == _MOST_DOUBTS else SOLVED
     return settled
 
 

@@ -48,6 +48,7 @@ def kernel(address: int, _: int, __: int) -> None:
     w = walk_at(address)
     count, matrix, y = w.count, w.matrix, w.y
     call_kernel(w.prepare, w, w.record, 0)
+    w.spent += w.stretch_cost
     call_kernel(w.jacobian, w, y, matrix)
     shift, swing, signed, fastest = 0.0, 0.0, False, 0
     for i in range(count):

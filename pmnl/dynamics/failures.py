@@ -25,8 +25,8 @@ _MESSAGES = {
     "not finite.",
     walk.QUEUE_FULL: "At time {time}, over 250 doses and ends of infusions are pending for "
     "{state}. Check its lag and the infusions' rates.",
-    walk.UNSETTLED: "{State} reaches no steady state under the dose at time {time}: it keeps "
-    "changing from one dose to the next, as an area under the curve does. Use ADDL in place of SS.",
+    walk.UNSETTLED: "{State} reaches no steady state under the dose at time {time}: it would "
+    "still be changing after 20,000 doses, as an area under the curve is. Use ADDL in place of SS.",
 }
 
 _found: ContextVar[dict[float, str] | None] = ContextVar("failures", default=None)

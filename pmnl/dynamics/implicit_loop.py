@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from pmnl.backend.intrinsics import call_kernel, larger, onward, subroutine
+from pmnl.backend.intrinsics import call_kernel, combine, larger, onward, subroutine
 from pmnl.backend.structs import Complexes
 from pmnl.dynamics.walk import IMPLICIT_STAGES as STAGES
 from pmnl.dynamics.walk import Walk, walk_at
@@ -42,12 +42,16 @@ def _factorise(w: Walk, a: Complexes, shift: complex) -> None:
 
 
 @subroutine
-def _solve(w: Walk, a: Complexes, x: Complexes) -> None:
-    """`x` is laid out state by state, so that the inner loops run over all derivatives."""
-    n, depth = w.count, w.depth
+def _solve(w: Walk, mode: int) -> None:
+    """Divide a mode by its matrix. It is turned over, so that inner loops run over derivatives."""
+    n, depth, x = w.count, w.depth, w.solved
+    a, real = onward(w.factors, mode * n * n), onward(w.modes, 2 * mode * w.padded)
+    imaginary = onward(real, w.padded)
     for turn in range(2 * n):
         i = turn if turn < n else 2 * n - 1 - turn
         row = onward(x, i * depth)
+        for d in range(depth if turn < n else 0):
+            row[d] = complex(real[d * n + i], imaginary[d * n + i])
         for j in range(0 if turn < n else i + 1, i if turn < n else n):
             factor, other = a[i * n + j], onward(x, j * depth)
             for d in range(depth if factor != 0 else 0):
@@ -55,67 +59,67 @@ def _solve(w: Walk, a: Complexes, x: Complexes) -> None:
         factor = a[i * n + i]
         for d in range(0 if turn < n else depth):
             row[d] *= factor
+            real[d * n + i], imaginary[d * n + i] = row[d].real, row[d].imag
 
 
 @subroutine
 def _predict(w: Walk) -> None:
     """Start from the last step's polynomial, carried on."""
-    size, nodes, ratio = w.size, w.implicit_nodes, w.step * w.span[0] / w.last_implicit
+    stride, nodes, ratio = w.padded, w.implicit_nodes, w.step * w.span[0] / w.last_implicit
+    known = STAGES if ratio < _MOST_EXTRAPOLATED else 0
     for k in range(STAGES):
-        z, at = onward(w.increments, k * size), 1 + ratio * nodes[k]
-        for d in range(size):
-            z[d] = 0.0
-        for j in range(STAGES if ratio < _MOST_EXTRAPOLATED else 0):
-            weight, before = at / nodes[j], onward(w.increments_before, j * size)
+        at = 1 + ratio * nodes[k]
+        for j in range(known):
+            above, below = at, nodes[j]
             for m in range(STAGES):
-                weight *= 1.0 if m == j else (at - nodes[m]) / (nodes[j] - nodes[m])
-            weight -= 1.0 if j == STAGES - 1 else 0.0
-            for d in range(size):
-                z[d] += weight * before[d]
+                above *= 1.0 if m == j else at - nodes[m]
+                below *= 1.0 if m == j else nodes[j] - nodes[m]
+            w.mix[j] = above / below - (1.0 if j == STAGES - 1 else 0.0)
+        z = onward(w.increments, k * stride)
+        combine(z, w.zeros, 1.0, w.increments_before, stride, w.mix, known)
 
 
 @subroutine
 def _iterate(w: Walk) -> float:
     """Correct the increments, and give the correction's size as a share of the error allowed."""
-    size, count, depth, z, rates = w.size, w.count, w.depth, w.increments, onward(w.stages, w.size)
+    size, stride, z, rates, change = (
+        w.size,
+        w.padded,
+        w.increments,
+        onward(w.stages, w.padded),
+        w.error,
+    )
     for k in range(STAGES):
         for d in range(size):
-            w.trial[d] = w.y[d] + z[k * size + d]
+            w.trial[d] = w.y[d] + z[k * stride + d]
         w.fraction = w.start + w.step * w.implicit_nodes[k]
-        call_kernel(w.rates, w, w.trial, onward(rates, k * size))
-    for m in range(_MODES):
-        x, shift = onward(w.modes, m * size), w.eigenvalues[m] * (1 / w.step)
-        for d in range(depth):
-            for i in range(count):
-                slope, rise = 0j, 0j
-                for k in range(STAGES):
-                    weight, at = w.to_modes[m * STAGES + k], k * size + d * count + i
-                    slope += complex(weight.real * rates[at], weight.imag * rates[at])
-                    rise += complex(weight.real * z[at], weight.imag * z[at])
-                x[i * depth + d] = slope - shift * rise
-        _solve(w, onward(w.factors, m * count * count), x)
+        call_kernel(w.rates, w, w.trial, onward(rates, k * stride))
+    for k in range(STAGES):
+        row = onward(w.modes, k * stride)
+        combine(row, w.zeros, 1.0, rates, stride, onward(w.to_modes, k * STAGES), STAGES)
+        combine(row, row, -1 / w.step, z, stride, onward(w.residuals, k * STAGES), STAGES)
+    for mode in range(_MODES):
+        _solve(w, mode)
+    largest = w.rough_error
+    for k in range(STAGES):
+        combine(change, w.zeros, 1.0, w.modes, stride, onward(w.from_modes, k * STAGES), STAGES)
+        for d in range(size):
+            z[k * stride + d] += change[d]
+            largest[d] = larger(abs(change[d]), largest[d] if k else 0.0)
     total = 0.0
-    for d in range(depth):
-        for i in range(count):
-            at = d * count + i
-            scale = 1 / larger(w.allowed_before[at], w.tolerance * abs(w.trial[at]))
-            for k in range(STAGES):
-                change = 0.0
-                for m in range(_MODES):
-                    weight, mode = w.from_modes[k * _MODES + m], w.modes[m * size + i * depth + d]
-                    change += weight.real * mode.real - weight.imag * mode.imag
-                z[k * size + at] += change
-                total += (change * scale) ** 2
-    return math.sqrt(total / STAGES)
+    for d in range(size):
+        total += (largest[d] / larger(w.allowed_before[d], w.tolerance * abs(w.trial[d]))) ** 2
+    w.spent += STAGES * w.rate_cost + size * (w.count + 10) + 20 * w.count**2
+    return math.sqrt(total)
 
 
 def kernel(address: int, _: int, __: int) -> None:
     """As the explicit step, but with one estimate of the error: NaN if Newton's method fails."""
     w = walk_at(address)
-    size, count, depth, z = w.size, w.count, w.depth, w.increments
+    stride, count, z, modes = w.padded, w.count, w.increments, w.modes
     _predict(w)
     for i in range(count):
-        w.trial[i] = w.y[i] + z[_MODES * size + i]
+        w.trial[i] = w.y[i] + z[_MODES * stride + i]
     w.fraction = w.start + w.step * w.implicit_nodes[_MODES]
     call_kernel(w.jacobian, w, w.trial, w.matrix)
     for m in range(_MODES):
@@ -127,18 +131,13 @@ def kernel(address: int, _: int, __: int) -> None:
         converged = change < _CONVERGED or change * ratio < _CONVERGED * (1 - ratio)
         if converged or not change < np.inf or (ratio > 1 and iteration > w.order):
             break
-    for d in range(depth):
-        for i in range(count):
-            at, slope = d * count + i, 0.0
-            for k in range(STAGES):
-                slope += w.implicit_defect[k] * z[k * size + at]
-            w.modes[i * depth + d] = complex(w.stages[at] - slope / w.step, 0.0)
-            w.trial[at] = w.y[at] + z[(STAGES - 1) * size + at]
-    _solve(w, w.factors, w.modes)
-    for d in range(depth):
-        for i in range(count):
-            mode = w.modes[i * depth + d]
-            error = (abs(mode.real) + abs(mode.imag)) / _OVERSTATED
-            w.error[d * count + i] = error if converged else np.nan
+    # How far the polynomial's slope at the start is from the rates there, damped as the step is.
+    combine(modes, w.stages, -1 / w.step, z, stride, w.implicit_defect, STAGES)
+    for d in range(w.size):
+        modes[stride + d], w.trial[d] = 0.0, w.y[d] + z[(STAGES - 1) * stride + d]
+    _solve(w, 0)
+    for d in range(w.size):
+        error = (abs(modes[d]) + abs(modes[stride + d])) / _OVERSTATED
+        w.error[d] = error if converged else np.nan
     w.fraction = w.start + w.step
     call_kernel(w.rates, w, w.trial, w.ending)

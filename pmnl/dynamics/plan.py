@@ -17,12 +17,12 @@ from pmnl.dynamics.equations import Equations
 from pmnl.dynamics.field import Field, field
 from pmnl.dynamics.system import Index, System, states_in
 from pmnl.dynamics.tableaus import tableaus
-from pmnl.dynamics.walk import HEAD, IMPLICIT, SLIDING, SQUARING, VARIANT, WALK
+from pmnl.dynamics.walk import HEAD, IMPLICIT, SLIDING, SQUARING, VARIANT, WALK, padded
 from pmnl.errors import ModelError
 
 MOST_EQUATIONS = 5000
 NO_PAUSE = 2**62  # an allowance
-_PASSIVE_FLOOR = 1e-4
+_CALL_COST = 15  # nanoseconds
 _LATE_LOOPS = {IMPLICIT: "implicit_loop", SQUARING: "squaring_loop"}
 _late = np.zeros(len(_LATE_LOOPS), np.int64)
 
@@ -72,11 +72,12 @@ class Plan:
         self.interrupted: BaseException | None = None
         self._equations = equations = Equations(own, indices)
         try:
-            self._variants = {own.sliding: MachineCode(equations.routines())}
+            code = MachineCode(equations.routines())
         except NotImplementedError as error:
             raise ModelError(
                 f"The equations use an operation that cannot be compiled: {error}"
             ) from None
+        self._variants, size = {own.sliding: code}, system.count * len(indices)
         self._provider = C_KERNEL(self._provide)
         self._tables = self._tabulate(own, indices)
         fields = {
@@ -85,19 +86,22 @@ class Plan:
             "count": system.count,
             "inputs": system.inputs,
             "depth": len(indices),
-            "size": system.count * len(indices),
+            "size": size,
+            "padded": padded(size),
+            "rate_cost": code.nanoseconds["rates"] + size // 2 + _CALL_COST,
+            "stretch_cost": code.nanoseconds["prepare"] + size + 5 * _CALL_COST,
             "order": len(indices[-1]),
             "switches": len(own.switches),
             "latches": len(own.latches),
             "products": len(self._tables["leibniz"]),
-            "cleared": equations.offsets["stages"],
+            "cleared": equations.offsets["matrix"],
             "length": equations.length,
             "advance": loop("exact_loop" if own.is_linear else "stepper_loop"),
             "explicit": 0 if own.is_linear else loop("explicit_loop"),
             "locate": loop("locate_loop") if own.latches else 0,
             "switch": loop("switch_loop") if own.latches else 0,
             "provide": ctypes.cast(self._provider, ctypes.c_void_p).value,
-            **self._variants[()].addresses,
+            **code.addresses,
             **{name: table.ctypes.data for name, table in self._tables.items()},
             **{name: WORD * offset for name, offset in equations.offsets.items()},
         }
@@ -112,15 +116,14 @@ class Plan:
             "by_first": [self.places[index[-1:]] for index in indices],
             "by_input": [index[-1] if index else 0 for index in indices],
             "leibniz": _leibniz(self.places) if own.is_linear else [],
+            "passive": [k in own.passive for k in range(self._system.count)],
             "pinned": [pin[0] if pin else -1 for pin in own.pins],
             "can_slide": [not x.counts and bool(states_in([x.argument])) for x in own.switches],
             "straight": list(map(own.is_straight, own.latches)),
         }
-        passive = np.isin(np.arange(self._system.count), list(own.passive))
         return {
             **{name: np.array(table, np.int64) for name, table in whole.items()},
             **({} if own.is_linear else tableaus()),
-            "floor_share": _PASSIVE_FLOOR * passive,
             "late": _late,
         }
 

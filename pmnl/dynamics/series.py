@@ -27,6 +27,6 @@ def add_series(w: Walk, y: Floats, unit: float, shift: float, step: float) -> No
         w.unit *= factor * shift
         calm = 0 if excess or k < shift * step else calm + 1
         if calm == 2:
-            w.spent += k * size
+            w.spent += k * w.rate_cost
             return
     y[0] = np.nan

@@ -22,6 +22,7 @@ from pmnl.backend.expressions import (
     variables,
 )
 from pmnl.backend.operations import Operation
+from pmnl.backend.sharing import demand_on
 from pmnl.dynamics.inputs import with_inputs
 from pmnl.dynamics.system import Index, System
 
@@ -59,7 +60,14 @@ class Solution:
         return self._solvers[wanted]
 
     def _function(self, *arguments: Any, wanted: tuple[int, ...]) -> dict[int, Any]:
-        return dict(zip(wanted, self._solver(wanted)(*arguments), strict=True))
+        shared = demand_on(self)
+        if shared and {*wanted} <= {*shared[0].wanted}:
+            demand, kept = shared
+            wanted = demand.wanted
+            found = self._solver(wanted).among(demand.stops, kept, *arguments)
+        else:
+            found = self._solver(wanted)(*arguments)
+        return dict(zip(wanted, found, strict=True))
 
     def native(self, wanted: tuple[int, ...], stops: Any) -> tuple[int, Any]:
         """The solver as `backend.stepping` calls it."""

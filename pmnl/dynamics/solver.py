@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ from pmnl.dynamics.plan import NO_PAUSE, Plan, loop, needed, plan
 from pmnl.dynamics.system import Index, System
 from pmnl.dynamics.walk import REPORT, WALK
 
-_SECONDS_A_RATE = 4e-9  # with its share of the stepper's own work
+_CALL_SECONDS = 5e-5
 _THREADED_STOPS = 200  # times their derivatives
-# Compiled code cannot hear Ctrl-C. After this many rates, some tenths of a second, it pauses, and
+# Compiled code cannot hear Ctrl-C. After this many nanoseconds of counted work it pauses, and
 # goes on in other threads while this one listens.
-_UNHEARD_RATES, _LISTENING_SECONDS = 40_000_000, 0.2
+_UNHEARD_WORK, _LISTENING_SECONDS = 400_000_000, 0.2
 
 
 class Solver:
@@ -50,8 +51,8 @@ class Solver:
         return loop("events_loop"), words
 
     def _solve(self, given: np.ndarray) -> np.ndarray:
-        """Take a stop and the inputs, by point and in schedule order, to the results."""
-        stops, count = given[0, :, 0], given[..., 0].size
+        """Take rows of a stop and the inputs, each individual's in order, to rows of results."""
+        stops, count = given[:, 0], len(given)
         address, words = self.native(int(stops[0]))
         solved, reports = np.empty((count, len(self._picks))), np.zeros((count, REPORT))
         function, tasks = C_KERNEL(address), []
@@ -63,7 +64,7 @@ class Solver:
             tasks.append(task := words.copy())
             view = _view(task)
             view.first, view.last = (_start_of_walk(stops, item) for item in span)
-            view.allowance, view.reports = _UNHEARD_RATES, reports.ctypes.data
+            view.allowance, view.reports = _UNHEARD_WORK, reports.ctypes.data
             run(task)
 
         in_threads(begin, count, count * len(self.indices) > _THREADED_STOPS)
@@ -73,8 +74,8 @@ class Solver:
                 own.interrupted = None
                 raise error
             _go_on(run, paused)
-        spend(_SECONDS_A_RATE * sum(_view(task).spent for task in tasks))
-        note_failures(self.system, given[..., 0].ravel(), reports)
+        spend(_CALL_SECONDS + 1e-9 * sum(_view(task).spent for task in tasks))
+        note_failures(self.system, stops, reports)
         return solved
 
     def __call__(self, stops: Any, *inputs: Any) -> np.ndarray:
@@ -89,10 +90,34 @@ class Solver:
         given = np.empty((len(stops), len(order), 1 + len(inputs)))
         for k, column in enumerate([stops, *columns]):
             given[..., k] = column.reshape(stops.shape)[:, order]
-        solved = self._solve(given)
+        solved = self._solve(given.reshape(-1, 1 + len(inputs)))
         out = np.zeros((size, *stops.shape))
         out[..., order] = solved.T.reshape(size, len(stops), -1)
         return out.reshape(size, *shape)
+
+    def among(self, every: np.ndarray, kept: dict, stops: Any, *inputs: Any) -> np.ndarray:
+        """The same, but an individual is solved at all of its stops in `every`, and then `kept`."""
+        given = np.stack(np.broadcast_arrays(stops, *inputs), axis=-1)
+        shape, given = given.shape[:-1], given.reshape(-1, 1 + len(inputs))
+        places = every.searchsorted(given[:, 0]).clip(max=len(every) - 1)
+        if not every[0] or (every[places] != given[:, 0]).any():
+            return self(stops, *inputs)
+        if "edges" not in kept:
+            kept["edges"] = _individuals(every)
+        edges = kept["edges"]
+        given[:, 0] = who = edges.searchsorted(places, "right") - 1
+        keys = given.view(f"V{given.strides[0]}")[:, 0]
+        keys, firsts, walk = np.unique(keys, return_index=True, return_inverse=True)
+        keys, lengths = keys.tolist(), np.diff(edges)[who[firsts]]
+        if new := [k for k, key in enumerate(keys) if key not in kept]:
+            rows, ends = given[firsts[new]].repeat(lengths[new], axis=0), lengths[new].cumsum()
+            skips = (edges[who[firsts[new]] + 1] - ends).repeat(lengths[new])
+            rows[:, 0] = every[np.arange(len(rows)) + skips]
+            solved = self._solve(rows)
+            for k, (start, end) in zip(new, pairwise([0, *ends.tolist()]), strict=True):
+                kept[keys[k]] = solved[start:end]
+        rows = (lengths.cumsum() - lengths)[walk] + places - edges[who]
+        return np.concatenate([kept[key] for key in keys])[rows].T.reshape(-1, *shape)
 
 
 def _view(task: np.ndarray) -> Any:
@@ -103,13 +128,26 @@ def _field(stop: float, field: int) -> float:
     return ctypes.c_double.from_address(int(stop) + WORD * field).value
 
 
+def _origin(stop: float) -> float:
+    """The first record of the same individual."""
+    return stop - WORD * _field(stop, records.WIDTH) * _field(stop, records.BEHIND)
+
+
 def _start_of_walk(stops: np.ndarray, item: int) -> int:
     """The first item of the same individual at the same point, so that no two threads share one."""
-    row = item % len(stops)
-    origin = stops[row] - WORD * _field(stops[row], records.WIDTH) * _field(
-        stops[row], records.BEHIND
-    )
-    return item - row + int(stops.searchsorted(origin)) if row else item
+    if not 0 < item < len(stops):
+        return item
+    earlier = stops[item::-1][: 2 + int(_field(stops[item], records.BEHIND))]
+    within = (earlier[1:] <= earlier[:-1]) & (earlier[1:] >= _origin(stops[item]))
+    return item - int(np.append(within, False).argmin())
+
+
+def _individuals(stops: np.ndarray) -> np.ndarray:
+    """Where each individual's stops begin among `stops`, which are in order, and then their end."""
+    edges = [len(stops)]
+    while edges[-1]:
+        edges.append(int(stops.searchsorted(_origin(stops[edges[-1] - 1]))))
+    return np.array(edges[::-1])
 
 
 def _go_on(run: Callable[[np.ndarray], None], tasks: list[np.ndarray]) -> None:

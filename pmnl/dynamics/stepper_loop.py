@@ -28,13 +28,18 @@ from pmnl.dynamics.walk import (
 )
 
 _SAFETY, _MOST_SHRINK, _MOST_GROWTH = 0.85, 0.2, 8.0
-_FIRST_STEP = 0.3  # over the fastest rate, as are the next two
-_STIFF_FROM, _MILD_BELOW = 0.8, 2.0
+# These four are steps times the fastest rate.
+_FIRST_STEP = 0.2
+_STIFF_FROM = 1.0  # no explicit step this long is limited by accuracy alone
+_FELT_FROM = 0.2  # nor one this long, if the states move `_SLAVED` times slower than that rate
+_MILD_BELOW = 2.0  # an implicit step this short costs more than explicit ones would
+_SLAVED = 10.0
 _STREAK = 6  # steps in a row that must call for the other method
 _WORTH_CHANGING = 40  # explicit steps that would still be needed
 # The steps allowed up to a point are the first number, and the second in proportion to the way
 # gone. So a solve that could not finish is given up early.
 _GRACE, _MOST_STEPS = 10_000, 500_000
+_STEP_COST = 150  # nanoseconds
 _SHORTEST = 1e-100  # of a stretch
 _FINEST = 16  # roundings of the fraction: a shorter step cannot be cut by a chosen factor
 _OVERFLOWING = 1e100  # a state whose rate is not finite because of its own size
@@ -87,13 +92,21 @@ def _force(w: Walk) -> None:
 
 
 @subroutine
+def _is_held_back(w: Walk) -> bool:
+    """Whether a fast decay, and no movement of the states, sets the length of explicit steps."""
+    stiffness, movement = w.step * _fastest(w), 0.0
+    for i in range(w.count):
+        movement = larger(movement, abs(w.ending[i]) * w.step * w.tolerance / w.allowed[i])
+    return stiffness > _STIFF_FROM or stiffness > larger(_FELT_FROM, _SLAVED * movement)
+
+
+@subroutine
 def _choose_method(w: Walk) -> None:
-    stiffness = w.step * _fastest(w)
     if w.stiff:
         w.last_implicit = w.step * w.span[0]
-        for d in range(IMPLICIT_STAGES * w.size):
+        for d in range(IMPLICIT_STAGES * w.padded):
             w.increments_before[d] = w.increments[d]
-    other = w.stride / w.span[0] * _fastest(w) < _MILD_BELOW if w.stiff else stiffness > _STIFF_FROM
+    other = w.stride / w.span[0] * _fastest(w) < _MILD_BELOW if w.stiff else _is_held_back(w)
     w.streak = w.streak + 1 if other else 0
     if w.streak >= _STREAK and (w.stiff or 1 - w.start > _WORTH_CHANGING * w.step):
         w.stiff, w.streak, w.last_implicit = 1 - w.stiff, 0, 0.0
@@ -116,7 +129,7 @@ def _stretch(w: Walk, gone: float, share: float) -> bool:
         end = w.start + smaller(natural, w.limit)
         end = 1.0 if end > 1 or (1 - end < (1 - _SAFETY) * natural / 2 and w.limit > 1) else end
         w.step, w.steps = end - w.start, w.steps + 1
-        w.spent += STAGES * w.size
+        w.spent += _STEP_COST
         if w.spent > walk_at(w.plan).allowance:
             w.cause = PAUSED
         elif w.steps > _GRACE + _MOST_STEPS * (gone + share * w.start):
@@ -167,6 +180,7 @@ def kernel(address: int, _: int, __: int) -> None:
         span = w.span[0] = larger(0.0, w.span[0])
         w.fraction, w.limit, w.crossed = 0.0, np.inf, 0
         call_kernel(w.prepare, w, w.record, 0)
+        w.spent += w.stretch_cost
         call_kernel(w.rates, w, w.y, w.ending)
         for d in range(w.size):
             w.trial[d] = w.y[d]

@@ -13,7 +13,7 @@ def _explicit() -> dict[str, np.ndarray]:
     """Dormand and Prince's method of order 8. A row of weights for each stage is followed by those
     of the solution, and of its error estimates of orders 5 and 3."""
     weights = np.vstack([DOP853.A, DOP853.B, DOP853.E5[:STAGES], DOP853.E3[:STAGES]])
-    return {"nodes": np.array(DOP853.C), "weights": weights}
+    return {"nodes": np.append(DOP853.C, 1.0), "weights": weights}
 
 
 def _implicit() -> dict[str, np.ndarray]:
@@ -30,12 +30,16 @@ def _implicit() -> dict[str, np.ndarray]:
     slopes -= np.diag(slopes.sum(axis=1))
     values, vectors = np.linalg.eig(slopes[1:, 1:])
     kept = values.imag > 0
+    # A mode is two real rows: its real part, then its imaginary part.
+    to_modes, from_modes = np.linalg.inv(vectors)[kept].T, 2 * vectors[:, kept].conj()
+    to_modes, from_modes = (np.ascontiguousarray(x).view(float) for x in (to_modes, from_modes))
     return {
         "implicit_nodes": nodes,
         "implicit_defect": slopes[0, 1:],
         "eigenvalues": values[kept],
-        "to_modes": np.linalg.inv(vectors)[kept],
-        "from_modes": 2 * vectors[:, kept],
+        "to_modes": to_modes.T,
+        "residuals": to_modes.T @ slopes[1:, 1:],
+        "from_modes": from_modes,
     }
 
 

@@ -6,6 +6,7 @@ solved on a `fraction` from 0 to 1. Both times are jets, which is all that an es
 moving time of a switch needs.
 """
 
+from pmnl.backend.intrinsics import LANES
 from pmnl.backend.structs import Complexes, Floats, Integers, Struct
 
 EPSILON = 2.0**-52
@@ -57,6 +58,9 @@ class Walk:
     inputs: int
     depth: int
     size: int
+    padded: int  # the size, filled up to whole vectors
+    rate_cost: int  # the nanoseconds of work that one call of `rates` counts for
+    stretch_cost: int  # and one of `prepare`
     order: int
     wanted: int
     switches: int
@@ -89,17 +93,19 @@ class Walk:
     pinned: Integers  # for each switch, the state that it compares with a threshold, or -1
     can_slide: Integers
     straight: Integers
-    floor_share: Floats  # of each state's peak, below which its error is absolute
+    passive: Integers  # for each state, whether its error is relative to its peak
     nodes: Floats
     weights: Floats
     implicit_nodes: Floats
     implicit_defect: Floats
     eigenvalues: Complexes
-    to_modes: Complexes
-    from_modes: Complexes
+    to_modes: Floats
+    residuals: Floats
+    from_modes: Floats
 
     record: int
     waiting: int
+    doubts: int  # that a steady state will be reached
     cause: int
     culprit: int
     fraction: float
@@ -130,7 +136,8 @@ class Walk:
     share: Floats
     peak: Floats
     cycle: Floats  # the states one cycle of a steady state earlier
-    drift: Floats
+    change: Floats  # in the last cycle, or 0 once it only wavers
+    drift: Floats  # the same, many cycles earlier
     sides: Floats
     noise: Floats
     decay: Floats
@@ -154,13 +161,16 @@ class Walk:
     ending: Floats  # the rates at `trial`
     error: Floats
     rough_error: Floats
-    # These start with any content.
+    zeros: Floats
     stages: Floats  # the first holds the rates at `y`
-    matrix: Floats
     increments: Floats
     increments_before: Floats
+    modes: Floats
+    # These start with any content.
+    matrix: Floats
     factors: Complexes
-    modes: Complexes
+    solved: Complexes
+    mix: Floats
     queue: Floats
     prepared: Floats  # last, as its length is known only once the routines are written
 
@@ -170,14 +180,18 @@ walk_at = WALK.at
 HEAD, FIRST_ARRAY = len(WALK.words), WALK.words["y"]
 
 
+def padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
 def array_lengths(
     count: int, inputs: int, depth: int, switches: int, latches: int
 ) -> dict[str, int]:
     """In words, and in the order of the fields."""
-    size = count * depth
+    size = padded(count * depth)
     groups = {
-        "y initial lag share peak cycle drift allowed allowed_before": size,
-        "trial ending error rough_error": size,
+        "y initial lag share peak cycle change drift allowed allowed_before": size,
+        "trial ending error rough_error zeros": size,
         "given": inputs,
         "infused scale noise decay at_zero noise_before at_zero_before": count,
         "now span target ratio least": depth,
@@ -189,6 +203,8 @@ def array_lengths(
         "stages": STAGES * size,
         "matrix": count * count,
         "increments increments_before modes": IMPLICIT_STAGES * size,
+        "solved": 2 * size,
+        "mix": IMPLICIT_STAGES,
         "factors": IMPLICIT_STAGES * count * count,
         "queue": MOST_WAITING * (DUE + 2 * depth),
     }

@@ -1,0 +1,57 @@
+"""Let several kernels share the calls of an operation that steps through stops, as the outcomes of
+one model share the solution of its differential equations."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmnl.backend import operations as ops
+from pmnl.backend.expressions import ordered
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """All the results that the kernels want of one operation, and all their stops, in order."""
+
+    wanted: tuple[int, ...]
+    stops: np.ndarray
+
+
+_open: ContextVar[dict[Any, tuple[Demand, dict]] | None] = ContextVar("demands", default=None)
+
+
+class Together:
+    """Kernels, each with its blocks, that will be called in turn at the same parameters."""
+
+    def __init__(self, calls: Iterable[tuple[Any, Any]]):
+        wanted: dict[Any, set[int]] = {}
+        stops: dict[Any, dict[tuple, np.ndarray]] = {}
+        for k, (kernel, blocks) in enumerate(calls):
+            for node in ordered(kernel.program.outputs):
+                origin = node.op.origin
+                if hasattr(origin, "native") and (stop := node.args[0]).op is ops.INPUT:
+                    wanted.setdefault(origin, set()).add(node.value)
+                    stops.setdefault(origin, {})[k, stop] = blocks.columns[stop.value]
+        self._demands = {
+            origin: Demand(tuple(sorted(wanted[origin])), np.unique(np.hstack(list(own.values()))))
+            for origin, own in stops.items()
+            if len(own) > 1
+        }
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Within this, an operation does the whole demand at once, and keeps the results."""
+        token = _open.set({origin: (demand, {}) for origin, demand in self._demands.items()})
+        try:
+            yield
+        finally:
+            _open.reset(token)
+
+
+def demand_on(origin: Any) -> tuple[Demand, dict] | None:
+    """What is asked of an operation at present, and a place to keep its results meanwhile."""
+    return (_open.get() or {}).get(origin)
