@@ -1,5 +1,5 @@
-"""ODE libraries compared on the solves of one FOCEI fit. See docs/solver-comparison.md.
+"""ODE libraries compared on solves with sensitivities. See docs/solver-comparison.md.
 
-Each `with_*` module has `prepare(system, route)`, which returns a function from parameters
-(subjects, parameters) and times to states (subjects, times, states).
+Each `with_*` module has `prepare(system, route, tolerance)`. It returns a function that takes rows
+of parameters to the states and their derivatives, of shape (rows, times, 1 + parameters, states).
 """

@@ -1,60 +1,48 @@
-"""Time one route in this process, and print a line of JSON for each system that it solves."""
+"""Time one route on one system in this process, and print a line of JSON."""
 
 import json
+import os
 import signal
 import sys
 from importlib import import_module
 from time import process_time
 
-import numba  # noqa: F401  (pmnl has imported it already, so no library is charged for it)
 import numpy as np
-from scipy.integrate import solve_ivp
 
-from benchmarks.solvers.problems import MICHAELIS_MENTEN, ROBERTSON, ROBERTSON_RATES, population
+from benchmarks.solvers.problems import System, systems
 
-SUBJECTS, CHECKED, STIFF_SECONDS = 1000, 20, 2
-BRIEF = 2.0**-14
+POINTS, PASSES, MOST_SECONDS = 20, 5, 30
 
 
-def _error(system, parameters, states, method) -> float:
-    """The largest difference from SciPy, relative to each state's largest magnitude."""
-    rates, span, errors = system.function(), (0, system.times[-1]), []
-    for row, found in zip(parameters, states, strict=True):
-        exact = solve_ivp(
-            lambda t, y, p: rates(y, p),
-            span,
-            system.initial,
-            method,
-            system.times,
-            args=(row,),
-            rtol=1e-12,
-            atol=1e-15,
-        ).y.T
-        errors.append(np.abs(found - exact) / np.abs(exact).max(axis=0))
-    return float(np.max(errors))
+def absolute_tolerance(system: System, tolerance: float) -> float:
+    return 1e-4 * tolerance * max(system.initial.values())
 
 
-def main(module: str, route: str) -> None:
-    system, parameters = MICHAELIS_MENTEN, population(SUBJECTS)
-    start = process_time()
-    prepare = import_module(f"benchmarks.solvers.{module}").prepare
-    solve = prepare(system, route)
-    solve(parameters, system.times * BRIEF)  # compiles for these shapes, in few steps
-    setup, passes = process_time() - start, []
-    while len(passes) < 5 and sum(passes) < 2:
-        start = process_time()
-        states = solve(parameters, system.times)
-        passes.append(process_time() - start)
-    error = _error(system, parameters[:CHECKED], states[:CHECKED], "DOP853")
-    print(json.dumps({"setup": setup, "solve": min(passes) / SUBJECTS, "error": error}), flush=True)
+def _clock() -> float:
+    """CPU time, with that of a C compiler."""
+    children = os.times()
+    return process_time() + children.children_user + children.children_system
 
-    solve = prepare(ROBERTSON, route)
-    solve(ROBERTSON_RATES, ROBERTSON.times * BRIEF)
-    # Compiled code cannot be interrupted, so the timer ends the process.
-    signal.setitimer(signal.ITIMER_PROF, STIFF_SECONDS)
-    states = solve(ROBERTSON_RATES, ROBERTSON.times)
+
+def main(module: str, route: str, name: str, tolerance: str) -> None:
+    system, prepare = systems()[name], import_module(f"benchmarks.solvers.{module}").prepare
+    points, start = system.points(POINTS), _clock()
+    # Compiled code may not be interruptible, so the timer ends the process.
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+    solve = prepare(system, route, float(tolerance))
+    found = solve(points[:1])[0] * np.append(1, points[0])[:, None]
+    setup, passes = _clock() - start, []
+    while len(passes) < PASSES and sum(passes) < 1:
+        start = _clock()
+        solve(points)
+        passes.append(_clock() - start)
     signal.setitimer(signal.ITIMER_PROF, 0)
-    print(json.dumps({"error": _error(ROBERTSON, ROBERTSON_RATES, states, "LSODA")}))
+    exact = system.reference()
+    errors = np.abs(found - exact).max(axis=0)
+    peaks = np.abs(exact).max(axis=0)
+    states, slopes = errors[0] / peaks[0], errors[1:] / peaks.max(axis=0)
+    timed = {"setup": setup, "solve": min(passes) / POINTS}
+    print(json.dumps(timed | {"states": states.max(), "slopes": slopes.max()}))
 
 
 if __name__ == "__main__":
