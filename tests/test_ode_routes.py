@@ -10,10 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from ode_cases import normal, positive, solved, table
+from ode_cases import normal, positive, random_schedule, solved, table
 from test_ode_sampling import in_c
 
 import pmnl as nl
+from pmnl.backend import kernel
 from pmnl.backend.derivatives import gradient
 from pmnl.backend.expressions import PARAMETER, ordered, variables
 from pmnl.backend.work import Stopwatch
@@ -237,3 +238,46 @@ def test_several_outcomes_share_one_solve():
     for term in objective.dm.terms:
         term.pointwise(points[0])
     assert together < 0.7 * (work() - together)
+
+
+def dosed(frame):
+    """Loss that is faster by day and above a level, under every kind of dose row."""
+
+    def formulas(ka, k, level, day, tlag, f):
+        def rates(t, depot, central):
+            loss = k * central * (1 + (t % 6 < day)) + pt.where(central > level, 4.0, 0.0)
+            return {"depot": -ka * depot, "central": ka * depot - loss}
+
+        dosing = {"lag": {"depot": tlag}, "bioavailability": {"depot": f}}
+        x = nl.ode(rates, {"depot": 0.0, "central": 0.0}, **dosing).central
+        return {"x": x, "DV": pm.Normal.dist(x, 1.0)}
+
+    model = nl.Model(formulas, **{name: nl.RealNumber(x) for name, x in DOSED.items()})
+    return nl.DataModel(model, frame, "ID", "TIME")
+
+
+DOSED = {"ka": 1.3, "k": 0.2, "level": 31.0, "day": 2.23, "tlag": 0.71, "f": 0.8}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("order", [1, 2])
+def test_derivatives_through_doses_and_switches_match_differences(order, seed):
+    dm = dosed(random_schedule(seed))
+    found = solved(dm, "x", order)
+    assert np.isfinite(found).all()
+    for k, (name, value) in enumerate(DOSED.items()):
+        above, below = (solved(dm, "x", order - 1, **{name: value + h}) for h in (1e-5, -1e-5))
+        expected = (above - below) / 2e-5
+        assert_allclose(found[..., k], expected, rtol=1e-4, atol=1e-5 * np.abs(expected).max())
+
+
+def test_neither_other_individuals_nor_threads_change_a_number_or_the_work(monkeypatch):
+    frame, found = random_schedule(3, 7), []
+    for threads in (1, 3):
+        monkeypatch.setattr(kernel, "thread_count", lambda threads=threads: threads)
+        dm, work = dosed(frame), Stopwatch()
+        found.append((solved(dm, "x", 1), work()))
+    assert (found[0][0] == found[1][0]).all()
+    assert found[0][1] == found[1][1]
+    last = (frame["ID"] == 6).to_numpy()
+    assert (solved(dosed(frame[last]), "x", 1) == found[0][0][last]).all()

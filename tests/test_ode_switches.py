@@ -380,3 +380,70 @@ def test_a_long_chain_of_empty_states():
 def test_saturable_loss_does_not_leap_over_zero(km):
     dm = paired(lambda t, x, km: 1 - 3 * x / (km + x), 10.0, None, [4, 6, 50], ["km"])
     assert_allclose(solved(dm, "x", km=km), [2, km / 2, km / 2], rtol=1e-5)
+
+
+def test_the_time_above_a_baseline_that_is_left_gently():
+    def rhs(t, a, b, c, level, x, k):
+        return {"a": k, "b": a, "c": b, "level": c, "x": 1.0 * (level > 100)}
+
+    initial = {"a": 0.0, "b": 0.0, "c": 0.0, "level": 100.0, "x": 0.0}
+    assert_allclose(solved(paired(rhs, initial, None, [1, 4], ["k"]), "x"), [1, 4], rtol=1e-12)
+
+
+def test_a_system_at_rest_on_a_threshold_stays_there():
+    def rhs(t, level, x, k):
+        return {"level": k * 0.3 - 0.1 * k * level, "x": 1.0 * pt.neq(level, 3)}
+
+    assert not solved(paired(rhs, {"level": 3.0, "x": 0.0}, None, [1e3], ["k"]), "x", k=0.7).any()
+
+
+def test_dry_friction_stops_a_spring():
+    """Each swing is shorter than the last by twice the friction."""
+    check(
+        lambda t, v, x, friction: {"v": -x - friction * pt.sign(v), "x": v},
+        {"v": 0.0, "x": 2.0},
+        lambda t, friction: 6 * friction - 2 + 0 * t,
+        [50],
+        friction=(0.29, 0.32),
+    )
+
+
+@pytest.mark.parametrize("fast", [1e3, 1e6])
+def test_a_threshold_on_a_state_that_follows_a_fast_equilibrium(fast):
+    def rhs(t, level, x, k, top):
+        return {"level": fast * (exp(k * t) - level) + k * exp(k * t), "x": 1.0 * (level > top)}
+
+    def closed(t, k, top):
+        return t - log(top) / k
+
+    check(rhs, {"level": 1.0, "x": 0.0}, closed, [5], k=(0.5, 1), top=(1.5, 4))
+
+
+def test_a_rate_that_is_infinite_at_time_zero():
+    check(
+        lambda t, x, shape: -shape * t ** (shape - 1) * x,
+        1.0,
+        lambda t, shape: exp(-(t**shape)),
+        [0.5, 4],
+        orders=2,
+        shape=(0.3, 1.2),
+    )
+
+
+def test_a_state_that_is_a_clock_has_windows_and_pulses_as_the_time_does():
+    def rhs(t, age, x, k):
+        window = (age - 30) * (age - 30.1) * (age + 5) < 0
+        return {"age": k, "x": window + 1e6 * age * exp(-1000 * age)}
+
+    check(rhs, {"age": 0.0, "x": 1.0}, lambda t, k: 1 + 1.1 / k + 0 * t, [2500], k=(0.5, 2))
+
+
+@pytest.mark.parametrize("loss", [0.0, 5.0])
+def test_a_threshold_at_zero_that_is_left_gently_at_time_zero(loss):
+    def rhs(t, supply, x, k):
+        return {"supply": k, "x": supply - where(x > 0, loss, 0.0)}
+
+    def closed(t, k):
+        return k / 2 * pt.maximum(t - loss / k, 0) ** 2
+
+    check(rhs, {"supply": 0.0, "x": 0.0}, closed, [1, 9], k=(1, 4))

@@ -35,7 +35,7 @@ from pmnl.backend.machine_code import Place, Routine
 from pmnl.dynamics import records
 from pmnl.dynamics.field import Field
 from pmnl.dynamics.latches import choose
-from pmnl.dynamics.system import CLOCK, ENDS, TIME, Index, course, infusions, side, without
+from pmnl.dynamics.system import CLOCK, ENDS, INSTANT, TIME, Index, course, infusions, side, without
 from pmnl.dynamics.walk import HEAD, WALK, array_lengths
 
 _WALK, _SECOND, _OUT = range(3)  # the arguments
@@ -75,8 +75,9 @@ class Equations:
         }.items():
             self._inputs |= {x: (_WALK, self.offsets[name] + k) for k, x in enumerate(symbols)}
         self._inputs[CLOCK] = (_WALK, WALK.words["clock"])
+        self._inputs[INSTANT] = (_WALK, WALK.words["instant"])
         self._fraction, self._unit = (self._new(_WALK, WALK.words[x]) for x in ("fraction", "unit"))
-        self._moving = [self._fraction, self._unit, CLOCK]
+        self._moving = [self._fraction, self._unit, CLOCK, INSTANT]
         for k, state in enumerate(field.states):
             self._moving += self._jet(state, (_SECOND, k), system.count, system.moved_by[k])
         now, self._span = (self._new(_WALK, self.offsets[name]) for name in ("now", "span"))

@@ -31,6 +31,7 @@ from pmnl.dynamics.latches import ABS, FLOOR, Latch, Latched, choose, less, time
 from pmnl.dynamics.system import (
     CLOCK,
     ENDS,
+    INSTANT,
     TIME,
     System,
     course,
@@ -39,7 +40,7 @@ from pmnl.dynamics.system import (
     states,
     states_in,
 )
-from pmnl.dynamics.walk import EPSILON, NEGLIGIBLE, SLIDING
+from pmnl.dynamics.walk import EPSILON, LOCATED, NEGLIGIBLE, SLIDING
 
 # Sliding states drift by the solver's error. Further off than this share, a dose has moved them.
 _ADRIFT = 1e-9
@@ -109,6 +110,16 @@ class Field:
                 rates[pin[0]] = time_derivative(pin[1])
         return rates
 
+    def _departure(self, k: int) -> Expr:
+        """A latch's argument. But a state that starts on its threshold may leave it too gently to
+        show in its own digits, so until then its rate stands in."""
+        x = self.latches[k].argument
+        if k >= len(self.switches) or not states_in([x]):
+            return x
+        (rate,) = self._along([x], self.rates)
+        near = less(apply(ABS, x), 2 * LOCATED * self._rounding([x])[0])
+        return choose(apply(ops.AND, apply(ops.EQUAL, side(k), 0), near), rate, x)
+
     @cached_property
     def margins(self) -> list[Expr]:
         found = []
@@ -120,6 +131,7 @@ class Field:
             elif latch.counts:
                 found += [x - held, held + 1 - x]
             else:
+                x = self._departure(k)
                 found += [choose(less(held, 0), _INFINITY, x), choose(less(0, held), _INFINITY, -x)]
         return found
 
@@ -143,6 +155,7 @@ class Field:
         x = self.latches[k].argument
         if self.latches[k].counts:
             return apply(FLOOR, x)
+        x = x if k in self.sliding else self._departure(k)
         sign = choose(less(x, 0), -1, choose(less(0, x), 1, x))  # NaN stays NaN
         if k not in self.sliding:
             return sign
@@ -165,7 +178,7 @@ class Field:
         """By the name of the array of `Walk` that takes them."""
         slopes = self._along(self.margins, self.rates)
         pairs = zip(self._rounding(self.margins), slopes, strict=True)
-        clocked = ((own, apply(ABS, slope) * CLOCK * EPSILON) for own, slope in pairs)
+        clocked = ((own, apply(ABS, slope) * (CLOCK * EPSILON + INSTANT)) for own, slope in pairs)
         return {
             "noise": self._rounding(self.rates),
             "decay": [-self.jacobian.get((k, k), ZERO) for k in range(len(self.states))],

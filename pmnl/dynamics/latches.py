@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import directional
-from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, dependents, inputs_of, ordered
+from pmnl.backend.expressions import DATA, ONE, ZERO, Expr, apply, dependents, ordered
 from pmnl.dynamics.system import TIME, side, states, states_in
 
 ABS, FLOOR = ops.named_function("abs", 1), ops.named_function("floor", 1)
@@ -114,26 +114,29 @@ class Latched:
         arguments = [switch.argument for switch in self.switches]
         roots = [*self.rates, *arguments]
         moving = dependents(roots, self._sources)
-        timed = moving - dependents(roots, self._sources - {TIME})
+        # A state whose rate holds no state is a clock: nothing in it limits the length of a step.
+        pairs = zip(states(len(self.rates)), self.rates, strict=True)
+        clocks = {TIME: ONE} | {state: rate for state, rate in pairs if not states_in([rate])}
+        timed = moving - dependents(roots, self._sources - clocks.keys())
         found = [
             latch
             for node in ordered(roots)
             if node in moving and node.args
-            for latch in (*_anywhere(node, moving), *_in_time(node, timed))
+            for latch in (*_anywhere(node, moving), *_in_time(node, timed, clocks))
         ]
         # A switch's argument must not cross zero twice within a step.
-        for argument in filter(timed.__contains__, arguments):
+        for argument in arguments:
             for node in ordered([argument]):
-                if node.op is ops.MULTIPLY and timed.issuperset(node.args):
+                if node.op is ops.MULTIPLY and moving.issuperset(node.args):
                     found += map(Latch, node.args)
-            found += _turning(argument)
+            found += _turning(argument, clocks) if argument in timed else []
         return [latch for latch in dict.fromkeys(found) if latch not in self.switches]
 
 
-def _turning(argument: Expr) -> list[Latch]:
+def _turning(argument: Expr, clocks: dict[Expr, Expr]) -> list[Latch]:
     """A landmark wherever a function of time turns back."""
-    slope = time_derivative(argument)
-    return [Latch(slope)] if TIME.value in inputs_of([slope], DATA) else []
+    (slope,) = directional([argument], clocks)
+    return [Latch(slope)] if slope in dependents([slope], clocks) else []
 
 
 def _anywhere(node: Expr, moving: set[Expr]) -> Iterator[Latch]:
@@ -152,12 +155,12 @@ def _anywhere(node: Expr, moving: set[Expr]) -> Iterator[Latch]:
                     yield Latch(inner.args[0])
 
 
-def _in_time(node: Expr, timed: set[Expr]) -> list[Latch]:
-    """Further landmarks of a function of time alone."""
+def _in_time(node: Expr, timed: set[Expr], clocks: dict[Expr, Expr]) -> list[Latch]:
+    """Further landmarks of a function of the `clocks` alone."""
     if node not in timed or node.op in _LINEAR or node.op in (ops.MULTIPLY, ops.CHAIN, ops.SQUARE):
         return []
     arguments = [x for x in node.args[node.op is ops.DIVIDE :] if x in timed]
-    found = [latch for argument in arguments for latch in _turning(argument)]
+    found = [latch for argument in arguments for latch in _turning(argument, clocks)]
     last = node.args[-1]
     if node.op.name in _EXPONENTIAL or (node.op is ops.POWER and last in timed):
         exponent = last * apply(ops.LOG, node.args[0]) if node.op is ops.POWER else last

@@ -6,6 +6,8 @@ derivatives, and each round of this makes one more order right. The next stretch
 which puts the jump into the sensitivities of every order.
 """
 
+import numpy as np
+
 from pmnl.backend.intrinsics import call_kernel, subroutine
 from pmnl.dynamics.walk import (
     AT_RECORD,
@@ -20,6 +22,10 @@ from pmnl.dynamics.walk import (
 )
 
 _ROUNDS = 8  # for each latch, at one instant
+_STIFF = 100.0  # the fastest decay, times the length of the last stretch
+# A stiff system's slopes are inexact, so the time's derivatives may need so many more rounds to
+# settle within this many tolerances.
+_STIFF_ROUNDS, _SETTLED = 6, 1000.0
 
 
 @subroutine
@@ -37,25 +43,55 @@ def _look(w: Walk) -> None:
 
 
 @subroutine
+def _carry(w: Walk) -> None:
+    """Move the states by `span`, which is zero but has derivatives, so one step is exact."""
+    call_kernel(w.prepare, w, w.record, 0)
+    call_kernel(w.rates, w, w.y, w.stages)
+    w.step = 1.0
+    call_kernel(w.explicit, w, 0, 0)
+    for d in range(w.size):
+        w.y[d] = w.trial[d]
+    for d in range(w.depth):
+        w.now[d] += w.span[d]
+
+
+@subroutine
+def _solve_again(w: Walk) -> None:
+    """The same for a stiff system, whose rates magnify the states' errors at any one point: solve
+    the last stretch again, up to the moving time. The states keep their values."""
+    latches, steps, clock, time = w.latches, w.steps, w.clock, w.now[0]
+    for d in range(w.size):
+        w.located[d], w.y[d] = w.y[d], w.began[d]
+    for d in range(w.depth):
+        w.later_target[d], w.target[d] = w.target[d], w.now[d] + w.span[d]
+        w.now[d], w.span[d] = w.began_at[d], w.target[d] - w.began_at[d]
+    w.latches, w.stride = 0, 0.0
+    call_kernel(w.advance, w, 0, 0)
+    for d in range(w.count):
+        w.y[d] = w.located[d]
+    for d in range(w.depth):
+        w.now[d], w.target[d] = w.target[d], w.later_target[d]
+    w.latches, w.steps, w.clock, w.now[0], w.start = latches, steps, clock, time, 0.0
+
+
+@subroutine
 def _follow(w: Walk, margin: int) -> None:
     """Move `now` and the states to the moving time at which `margin` is zero."""
-    slope = w.slope[margin]
-    for _ in range(w.order if slope < 0 else 0):
+    slope, stiff = w.slope[margin], False
+    for i in range(w.count):
+        stiff |= w.decay[i] * (w.now[0] - w.began_at[0]) > _STIFF
+    for turn in range(w.order + _STIFF_ROUNDS * stiff if slope < 0 else 0):
         call_kernel(w.surfaces, w, w.y, 0)
-        moves = False
+        moves, settled = False, _SETTLED * w.tolerance if turn >= w.order else 0.0
         for d in range(w.depth):
             w.span[d] = -w.surface[margin * w.depth + d] / slope if d else 0.0
-            moves |= w.span[d] != 0
-        if not moves:
+            moves |= abs(w.span[d]) > settled * abs(w.now[d])
+        if w.cause or not moves:
             return
-        call_kernel(w.prepare, w, w.record, 0)
-        call_kernel(w.rates, w, w.y, w.stages)
-        w.step = 1.0
-        call_kernel(w.explicit, w, 0, 0)
-        for d in range(w.size):
-            w.y[d] = w.trial[d]
-        for d in range(w.depth):
-            w.now[d] += w.span[d]
+        if stiff:
+            _solve_again(w)
+        else:
+            _carry(w)
         w.fraction = 0.0
         call_kernel(w.prepare, w, w.record, 0)
 
@@ -63,9 +99,9 @@ def _follow(w: Walk, margin: int) -> None:
 @subroutine
 def _cross(w: Walk, margin: int) -> None:
     k, arriving = margin // 2, w.slope[margin]
-    slid = w.sides[k] == SLIDING
+    slid, seen = w.sides[k] == SLIDING, w.seen[k]
     _follow(w, margin)
-    w.sides[k] = (1.0 if margin % 2 else -1.0) if slid else w.seen[k]
+    w.sides[k] = (1.0 if margin % 2 else -1.0) if slid else seen
     if slid or not w.can_slide[k]:
         return
     _look(w)
@@ -80,34 +116,43 @@ def _cross(w: Walk, margin: int) -> None:
 
 
 @subroutine
-def _change_one(w: Walk, arrival: int) -> bool:
-    for k in range(w.latches):
-        side, seen = w.sides[k], w.seen[k]
-        slides = side == SLIDING
-        if (side != side or slides) and seen == seen and seen != side:
+def _changes(w: Walk, k: int, arrival: int) -> bool:
+    """Give latch `k` another side, if it needs one."""
+    side, seen = w.sides[k], w.seen[k]
+    slides = side == SLIDING
+    if (np.isnan(side) or slides) and not np.isnan(seen) and seen != side:
+        w.sides[k] = seen
+        return True
+    for margin in range(2 * k, 2 * k + 2):
+        landed = arrival == AT_RECORD and w.margin[margin] == 0 < w.margin_before[margin]
+        if landed and seen == 0 != side:  # a record has put it exactly on the threshold
             w.sides[k] = seen
             return True
-        for margin in range(2 * k, 2 * k + 2):
-            landed = arrival == AT_RECORD and w.margin[margin] == 0 < w.margin_before[margin]
-            if landed and seen != side:  # a record has put it exactly on the threshold
-                w.sides[k] = seen
-                return True
-            if w.margin[margin] < (0.0 if arrival == FORCED else -w.blur[margin]):
-                # If it is far beyond, it was taken there by a dose, a covariate or another switch.
-                reached = w.margin[margin] >= -2 * LOCATED * w.blur[margin]
-                if reached and k < w.switches:
-                    _cross(w, margin)
-                else:
-                    w.sides[k] = (1.0 if margin % 2 else -1.0) if slides else seen
-                return True
+        if w.margin[margin] < (0.0 if arrival == FORCED else -w.blur[margin]):
+            # If it is far beyond, it was taken there by a dose, a covariate or another switch.
+            if w.margin[margin] >= -2 * LOCATED * w.blur[margin] and k < w.switches:
+                _cross(w, margin)
+            else:
+                w.sides[k] = (1.0 if margin % 2 else -1.0) if slides else seen
+            return True
     return False
 
 
 def kernel(address: int, arrival: int, _: int) -> None:
     """After a forced step, a margin has crossed if it is negative at all."""
     w = walk_at(address)
-    for _ in range(_ROUNDS * w.latches):
+    for turn in range(_ROUNDS * w.latches):
+        if turn or arrival == AT_RECORD:  # the last stretch does not lead here by the present rates
+            w.began_at[0] = w.now[0]
         _look(w)
-        if w.cause or not _change_one(w, arrival):
+        for k in range(w.latches):
+            if not w.cause and _changes(w, k, arrival):
+                w.margin_before[2 * k] = w.margin_before[2 * k + 1] = 0.0
+                break
+        else:
+            for d in range(w.size):
+                w.began[d] = w.y[d]
+            for d in range(w.depth):
+                w.began_at[d] = w.now[d]
             return
     w.cause, w.culprit = CHATTER, 0

@@ -16,7 +16,8 @@ Index = tuple[int, ...]
 # The solver's own symbols are data inputs, at positions that no model's features reach.
 _OWN, _STATES, _INFUSIONS, _SIDES, _COURSES = (1_000_000 + 100_000 * k for k in range(5))
 # CLOCK is the size of the numbers that the time is computed from, and ENDS the next record's time.
-TIME, CLOCK, ENDS = variables(DATA, 3, _OWN)
+# INSTANT is the least time to tell apart, which matters at time 0, where rounding sets none.
+TIME, CLOCK, ENDS, INSTANT = variables(DATA, 4, _OWN)
 
 
 def states(count: int) -> tuple[Expr, ...]:

@@ -110,6 +110,7 @@ class Walk:
     culprit: int
     fraction: float
     clock: float
+    instant: float
     unit: float  # the exact route's rates are A y + unit * b
     start: float  # the fraction at which the step starts
     step: float
@@ -138,6 +139,10 @@ class Walk:
     cycle: Floats  # the states one cycle of a steady state earlier
     change: Floats  # in the last cycle, or 0 once it only wavers
     drift: Floats  # the same, many cycles earlier
+    began: Floats  # the states at the start of the last stretch
+    began_at: Floats
+    located: Floats  # these two are set aside while that stretch is solved again
+    later_target: Floats
     sides: Floats
     noise: Floats
     decay: Floats
@@ -191,10 +196,10 @@ def array_lengths(
     size = padded(count * depth)
     groups = {
         "y initial lag share peak cycle change drift allowed allowed_before": size,
-        "trial ending error rough_error zeros": size,
+        "began located trial ending error rough_error zeros": size,
         "given": inputs,
         "infused scale noise decay at_zero noise_before at_zero_before": count,
-        "now span target ratio least": depth,
+        "now span target began_at later_target ratio least": depth,
         "sides seen": latches,
         "margin slope blur margin_before slope_before": 2 * latches,
         "surface": 2 * switches * depth,
