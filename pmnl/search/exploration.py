@@ -1,0 +1,173 @@
+"""The global search: screen many candidates by one evaluation, and descend from the best few."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pmnl.backend.work import Stopwatch
+from pmnl.search.newton import descend
+from pmnl.search.optima import SAME, Ends, ends_of, gathered
+from pmnl.search.problem import Problem, States, joined
+
+_TOLERANCE, STEPS = 1e-4, 40  # for each descent, which only has to show where it leads
+# A descent is abandoned if this many times its recent gain would leave it this far above the best.
+# The margin is more than any usual interval's height, so that no part of the region is missed.
+_OPTIMISM, _MARGIN = 4.0, 10.0
+_LEAST_AGREEING = 3
+_MOST_BLUR = 1e-3  # a value with more rounding error than this is no evidence of an optimum
+# Seconds of work for one round's screening and descents, and the steps that a descent takes.
+_SCREENING, _DESCENDING, _USUAL_STEPS = 0.2, 0.3, 20
+_RANKED = 128  # the best candidates, among which the most scattered are chosen
+
+
+class Candidates(Protocol):
+    """Points where an optimum could be. Only the `searched` coordinates need to be explored."""
+
+    searched: np.ndarray
+
+    def __call__(self, count: int, generator: np.random.Generator) -> np.ndarray: ...
+
+
+class Plan(NamedTuple):
+    """How many candidates to screen in a round, and from how many to descend."""
+
+    screened: int
+    starts: int
+
+
+def plan_for(candidates: Candidates, cost: float) -> Plan:
+    """`cost` is the work of one evaluation with its derivatives."""
+    dimension = int(candidates.searched.sum())
+    screened = np.clip(8 * _SCREENING / cost, 24, 2 ** (7 + min(dimension, 5)))
+    starts = np.clip(_DESCENDING / _USUAL_STEPS / cost, 4, 8 * min(1 + dimension // 2, 4))
+    return Plan(int(screened), int(starts))
+
+
+def _recombined(
+    problem: Problem,
+    searched: np.ndarray,
+    fresh: np.ndarray,
+    bases: np.ndarray,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """Known points with a few coordinates drawn afresh or nudged. That finds the term of a sum that
+    is still missing, and the next dip of a rough valley."""
+    bases = bases[(len(bases) * generator.random(len(fresh)) ** 2).astype(int)]
+    chances = np.where(searched, generator.random(fresh.shape), np.inf)
+    changed = (chances < 1 / searched.sum()) | (chances == chances.min(1, keepdims=True))
+    widths = 10 ** generator.uniform(-1, 0.5, (len(fresh), 1))
+    nudged = bases + widths * problem.sizes(bases) * generator.standard_normal(fresh.shape)
+    return np.where(
+        changed, np.where(generator.random((len(fresh), 1)) < 0.3, nudged, fresh), bases
+    )
+
+
+def screen(
+    problem: Problem,
+    candidates: Candidates,
+    count: int,
+    bases: np.ndarray,
+    generator: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Candidates and their values, best first. Half are made from any `bases`, also best first."""
+    points = candidates(count, generator)
+    if len(bases):
+        points[::2] = _recombined(problem, candidates.searched, points[::2], bases, generator)
+    points = problem.clip(points)
+    if problem.inner is not None:
+        points = problem.clip(problem.inner.solve(points, None))
+    values = problem(points, 0)[0]
+    order = np.argsort(values)[: np.isfinite(values).sum()]
+    order = order[np.diff(values[order], prepend=-np.inf) > 1e-9]  # one point of a plateau will do
+    return points[order], values[order]
+
+
+def scattered(
+    problem: Problem, searched: np.ndarray, points: np.ndarray, known: np.ndarray, count: int
+) -> np.ndarray:
+    """Of points in order of merit, the best few and those farthest from any better or `known` one,
+    which are likely to lie in other basins (Preuss 2010)."""
+    points = points[:_RANKED]
+    if len(points) <= count:
+        return points
+    warped = problem.warped(np.concatenate([known, points]))[:, searched]
+    ranks = warped.argsort(0).argsort(0).astype(float)
+    squares = (ranks * ranks).sum(1)
+    distances = squares + squares[:, None] - 2 * ranks @ ranks.T
+    nearest = np.where(np.tri(len(ranks), k=-1, dtype=bool), distances, np.inf).min(1)[len(known) :]
+    nearest /= 1 + 4 * np.arange(len(points)) / len(points)
+    nearest[: count // (8 if len(known) else 3)] = np.inf
+    return points[np.argsort(-nearest, kind="stable")[:count]]
+
+
+def descents(
+    problem: Problem, states: States, best: float, spent: Callable[[], bool], spared: int = 0
+) -> Ends:
+    """Descend roughly from each state. The first `spared` are never abandoned."""
+
+    def hopeless(members: np.ndarray, values: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        nonlocal best
+        best = min(best, values.min(where=gains < 0.5, initial=np.inf))  # not one that collapses
+        return (members >= spared) & ((values - _OPTIMISM * gains > best + _MARGIN) | spent())
+
+    found = descend(
+        problem,
+        states,
+        tolerance=_TOLERANCE,
+        most=STEPS,
+        secants=not problem.cheap_hessian,
+        hopeless=hopeless,
+    )
+    ends = ends_of(problem, found)
+    doubtful = ~ends.isolated & (ends.values < min(best, ends.values.min()) + _MARGIN)
+    if doubtful.any():
+        errors = problem.rounding(ends.points[doubtful])
+        ends.values[doubtful] += np.where(errors < _MOST_BLUR, errors, np.inf)
+    return ends
+
+
+def _is_enough(ends: Ends, calm: int, dimension: int) -> bool:
+    """`calm` counts the rounds since the best value last improved."""
+    agreeing = int((ends.values < ends.best + 5 * SAME).sum())
+    share = agreeing / len(ends.values)
+    if agreeing < _LEAST_AGREEING:
+        return calm >= 2 + 2 * dimension
+    return share >= 0.8 or (share >= 0.3 and (calm > 0 or dimension <= 2)) or calm >= dimension
+
+
+@np.errstate(all="ignore")
+def explore(
+    problem: Problem,
+    candidates: Candidates,
+    start: States,
+    known: Ends | None,
+    cost: float,
+    budget: float,
+) -> Ends:
+    """Descend from `start`, unless its end is `known`, and from rounds of candidates, until enough
+    of them agree or the `budget` of work is spent."""
+    plan, generator, watch = plan_for(candidates, cost), np.random.default_rng(0), Stopwatch()
+    ends, calm, dimension = known, 0, int(candidates.searched.sum())
+    while ends is None or watch() + _USUAL_STEPS * cost < budget:
+        bases = start.points[:0] if ends is None else ends.leaders(4)
+        points = screen(problem, candidates, plan.screened, bases, generator)[0]
+        points = points[: max(plan.starts, len(points) // 3)]
+        states = problem.at(scattered(problem, candidates.searched, points, bases, plan.starts))
+        states = states.take(states.finite)
+        if ends is None:
+            ends = descents(
+                problem,
+                joined([start, states]),
+                np.inf,
+                lambda: watch() > budget,
+                len(start.values),
+            )
+        else:
+            before = ends.best
+            if len(states.values):
+                ends = gathered([ends, descents(problem, states, before, lambda: watch() > budget)])
+            calm = 0 if ends.best < before - 5 * SAME else calm + 1
+        if _is_enough(ends, calm, dimension):
+            break
+    return ends

@@ -1,0 +1,240 @@
+"""Tell an ordinary minimum from a flat direction and from a minimum at infinity.
+
+Derivatives cannot: far along a plateau the slope is tiny and the curvature positive, as at any
+minimum. They only show which coordinates to suspect. The profile of each suspect gives the answer.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pmnl.search.newton import descend
+from pmnl.search.problem import Problem, States, noise
+from pmnl.search.profiles import Goal, Trails, follow
+from pmnl.search.quantities import Axes
+from pmnl.search.springs import pull_on
+from pmnl.search.steps import equilibrated, quadratic_model
+from pmnl.search.strides import Ending
+
+_LEVEL = 1e-9  # a change in the objective that counts as none
+_NEAR_ENOUGH = 1e-8  # to the limit, for a point that stands for it
+_GAIN = 1e-6  # an improvement worth restarting from, and the most rounding that can be borne
+_ABRUPT = 0.05  # in sizes
+_MADE_UP = 0.01  # a move of another coordinate, in its conditional standard errors
+LOOSE = 5.0  # a standard error of so many sizes
+# A profile that leaves a plateau passes these heights at like distances. One that leaves a flat
+# stretch is a parabola, for which the first distance is a tenth of the second.
+_ONSET, _GRADUAL = np.array([1e-4, 1e-2, 1.0]), 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """A coordinate whose optimum is at an end of its range: the low end if `side` is -1.
+
+    At a bound, `path` is None. Otherwise the end is infinitely far, and `path` holds three points
+    along the way there, each the best for its value of this coordinate.
+    """
+
+    coordinate: int
+    side: int
+    path: np.ndarray | None
+
+
+@dataclass
+class Settled:
+    """One state, with the coordinates that are at `limits`, `flat`, or `vague`: almost level, but
+    neither of those. `iterations` counts the steps of descent."""
+
+    state: States
+    iterations: int = 0
+    limits: dict[int, Limit] = field(default_factory=dict)
+    flat: list[int] = field(default_factory=list)
+    vague: list[int] = field(default_factory=list)
+
+    @property
+    def value(self) -> float:
+        return float(self.state.values[0])
+
+
+def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, float, bool]:
+    """The step, the squared decrement, and whether the curvature is nowhere negative."""
+    model = quadratic_model(gradient[None], hessian[None], np.full((1, len(gradient)), 1e120))
+    return (model.units * model.steps)[0], float(model.decrements[0]), bool(model.convex[0])
+
+
+def tangent(hessian: np.ndarray, i: int, others: np.ndarray) -> np.ndarray:
+    """How the best values of the `others` change with coordinate `i`."""
+    direction = np.zeros(len(hessian))
+    direction[i] = 1.0
+    if others.any():
+        values, vectors = equilibrated(hessian[others][:, others])
+        along = hessian[others, i] @ vectors
+        direction[others] = -vectors @ (along / np.maximum(np.abs(values), 1e-15))
+    return direction
+
+
+def _suspects(problem: Problem, state: States, moving: np.ndarray) -> list[int]:
+    """The coordinates that the curvature leaves loose for their size, the loosest first."""
+    if not moving.any():
+        return []
+    point, gradient = state.points[0], state.gradients[0, moving]
+    hessian, sizes = state.hessians[0, moving][:, moving], problem.sizes(point)[moving]
+    values, vectors = equilibrated(hessian)
+    loose = np.sqrt(vectors**2 @ (1 / np.maximum(np.abs(values), 1e-18))) / sizes
+    # One with no curvature at all comes last, or it would get the credit for the others' drift.
+    idle = np.abs(hessian.diagonal()) < 1e-300
+    chosen, loose = (loose > LOOSE) | idle, np.where(idle, 0.0, loose)
+    slopes = gradient @ vectors
+    lengths = slopes / np.maximum(np.abs(values), 1e-15)
+    if values[0] < 1e-10 or slopes @ lengths > 1e-8:
+        chosen[np.argmax(np.abs(vectors[:, 0]) / sizes)] = True
+    # Where one coordinate grows as another shrinks towards zero, follow the one that grows.
+    shrinking = problem.has_units[moving] & ((vectors @ lengths) * point[moving] > 0)
+    order = np.argsort(-loose * np.where(shrinking, 0.01, 1), kind="stable")
+    return np.flatnonzero(moving)[order[chosen[order]]].tolist()
+
+
+def _is_quadratic(problem: Problem, state: States, direction: np.ndarray) -> bool:
+    """Whether a tenth of a standard error either way costs what the curvature predicts."""
+    curvature = direction @ state.hessians[0] @ direction
+    if not curvature > 0:
+        return False
+    steps = np.outer([-0.1, 0.1], direction) / np.sqrt(curvature)
+    rises = problem(problem.clip(state.points + steps), 0)[0] - state.values
+    return bool(((rises > 0.003) & (rises < 0.008)).all())
+
+
+def _profile(
+    problem: Problem, state: States, i: int, sides: np.ndarray, goal: Goal, held: np.ndarray
+) -> Trails:
+    first, axis = np.zeros(len(sides), int), Axes(np.array([i]), problem.has_units)
+    return follow(problem, axis, first, sides, state.take(first), goal, held=held)
+
+
+def _leaves_gradually(problem: Problem, state: States, i: int, side: int, held: np.ndarray) -> bool:
+    goal = Goal(state.values[0], _ONSET, 0.1, _GAIN)
+    trails = _profile(problem, state, i, np.full(3, side), goal, held)
+    points = np.repeat(state.points, 3, axis=0)
+    points[:, i] = trails.ends
+    first, second = np.abs(np.diff(problem.warped(points)[:, i]))
+    return bool(first > max(_GRADUAL * second, _ABRUPT) and trails.endings[0] == Ending.CLOSED)
+
+
+def _path(problem: Problem, points: np.ndarray, i: int) -> np.ndarray | None:
+    """The last three stations whose strides did not shorten."""
+    strides = np.abs(np.diff(problem.warped(points)[:, i]))
+    steady = np.flatnonzero(strides[1:] > 0.9 * strides[:-1])
+    return points[steady[-1] : steady[-1] + 3] if len(steady) else None
+
+
+def _path_back(problem: Problem, state: States, i: int, held: np.ndarray) -> np.ndarray:
+    """For a coordinate that is as far out as arithmetic allows: its profile on the way there."""
+    axis, first = Axes(np.array([i]), problem.has_units), np.zeros(1, int)
+    points, out = [state.points[0]], state.points[0, i] - problem.centre[i]
+    held = held & (np.arange(len(held)) != i)
+    for target in problem.centre[i] + out * 0.5 ** (np.arange(1, 7) / 3):
+        pull = pull_on(axis, first, state.points, np.array([target]), np.array([1e6 / out**2]))
+        state = descend(
+            problem, state, held, tolerance=1e-8, most=30, radius=30.0, pull=pull
+        ).states
+        points.append(state.points[0])
+    return np.array(points[::-3])
+
+
+def _is_flat(
+    problem: Problem,
+    state: States,
+    i: int,
+    held: np.ndarray,
+    rising: np.ndarray,
+    trails: list[States],
+) -> bool:
+    """Given the stations to each side, and the sides on which the profile rose in the end."""
+    firsts = [stations.take(1) for stations in trails if len(stations.values) > 1]
+    if len(firsts) == 2 and not len(rising):
+        return True
+    level = [x for x in firsts if abs(x.values - state.values[0]) < 10 * noise(x.values)]
+    moves = [
+        np.abs(x.points - state.points[0]) * np.sqrt(np.abs(state.hessians[0].diagonal()))
+        for x in level
+    ]
+    # On a ridge the others make up for it exactly. So they seem to, far out towards a limit.
+    is_ridge = any(np.delete(move, i).max(initial=0.0) > _MADE_UP for move in moves)
+    is_deep = len(rising) == 1 and len(level) == len(firsts)
+    return is_ridge and not (is_deep and _leaves_gradually(problem, state, i, rising[0], held))
+
+
+def _examine(problem: Problem, found: Settled, i: int, held: np.ndarray) -> bool:
+    """Record what the profile of one coordinate shows. Gives whether it is vague."""
+    state, point = found.state, found.state.points[0]
+    others = ~(held | problem.pressed(point, state.gradients[0]))
+    others[i] = False
+    if _is_quadratic(problem, state, tangent(state.hessians[0], i, others)):
+        return False
+    # With it held, the others converge as they cannot along a ridge.
+    also, secants = held | (np.arange(len(held)) == i), not problem.cheap_hessian
+    found.state = state = descend(problem, state, also, most=20, secants=secants).states
+    sides = np.array([1, -1] if point[i] >= problem.centre[i] else [-1, 1])
+    trails = _profile(problem, state, i, sides, Goal(found.value, _LEVEL, None, _GAIN), held)
+    own = [trails.stations.take(trails.members == k) for k in (0, 1)]
+    endless = np.isin(trails.endings, [Ending.OPEN, Ending.EDGE])
+    gained = bool(trails.floors.min() < found.value - _GAIN)
+    k = int(np.argmin(trails.floors) if gained else np.argmax(endless))
+    if not gained and _is_flat(problem, state, i, held, sides[~endless], own):
+        found.flat.append(i)
+        return False
+    stations = own[k]
+    if not endless[k]:
+        found.state = stations.take([np.argmin(stations.values)]) if gained else state
+        return not gained
+    found.state, side = stations.take([-1]), int(sides[k])
+    if stations.points[-1, i] in (problem.lower[i], problem.upper[i]):
+        found.limits[i] = Limit(i, side, None)
+    elif trails.endings[k] == Ending.OPEN:
+        if (path := _path(problem, stations.points, i)) is None:
+            path = _path_back(problem, found.state, i, held)
+        # No further out than it need be, where formulas round to 0 or 1.
+        enough = stations.values < stations.values[-1] + _NEAR_ENOUGH
+        found.state, found.limits[i] = stations.take([np.argmax(enough)]), Limit(i, side, path)
+    return False
+
+
+@np.errstate(all="ignore")
+def settle(problem: Problem, state: States, most: int) -> Settled:
+    """Descend, and hold each coordinate that proves flat or at a limit, until none is suspect."""
+    held, found = problem.fixed.copy(), Settled(state)
+    cleared: set[int] = set()
+    for _ in range(100 + 2 * len(held)):
+        if found.state is not state and not problem.cheap_hessian:
+            found.state = problem.at(found.state.points)  # a station's came from secants
+        descent = descend(problem, found.state, held, most=most - found.iterations)
+        if descent.states.values[0] < found.value - 1e-3:
+            cleared.clear()
+        found.state = state = descent.states
+        found.iterations += int(descent.iterations[0])
+        point, gradient = state.points[0], state.gradients[0]
+        firm = problem.pressed(point, gradient) & (np.abs(gradient) * problem.sizes(point) > _GAIN)
+        i = next((i for i in _suspects(problem, state, ~(held | firm)) if i not in cleared), None)
+        if i is None or found.iterations >= most:
+            break
+        is_vague = _examine(problem, found, i, held)
+        cleared = set() if found.value < state.values[0] - _GAIN else cleared | {i}
+        held[[*found.flat, *found.limits]] = True
+        found.vague = [k for k in found.vague if k in cleared]
+        direction = tangent(state.hessians[0], i, ~held & (np.arange(len(held)) != i))
+        if (
+            is_vague
+            and direction @ state.hessians[0] @ direction * problem.sizes(point)[i] ** 2 < _LEVEL
+        ):
+            # Beside a limit it is level over a stretch, as the place of a step between two rows is.
+            (found.flat if found.limits else found.vague).append(i)
+            held[found.flat] = True
+    point = found.state.points[0]
+    for i in np.flatnonzero(
+        (np.abs(point) >= problem.overflow)
+        & (np.isinf(np.where(point > 0, problem.upper, problem.lower)))
+    ).tolist():
+        found.limits[i] = Limit(
+            i, int(np.sign(point[i])), _path_back(problem, found.state, i, held)
+        )
+    return found

@@ -1,0 +1,312 @@
+"""Newton's method in a trust region and a box, for a batch of starts or of penalties at once.
+
+Starts, the ends of intervals and the rows of a band are all batches, which share Python's cost for
+each step. Steps are measured against the coordinates' current sizes, so no path depends on units.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmnl.backend.work import spend
+from pmnl.search.problem import Problem, Spring, States, noise
+from pmnl.search.secants import by_secants
+from pmnl.search.springs import Pull
+from pmnl.search.steps import Model, bounded_steps, model_in_box, steering, within_box
+
+_FIRST_RADIUS, _WIDEST_RADIUS, _LEAST_RADIUS = 0.5, 64.0, 1e-12
+_INNER_RADIUS = 1e-3  # under it, the steps of coordinates that are solved for shrink too
+# Long steps that gain almost nothing lead to infinity, where rounding takes over.
+_DRIFT_DECREMENT, _DRIFT_REACH, _DRIFT_STEPS = 1e-5, 0.02, 3
+# On the way to a limit each step gains 1.26 to 1.33 of what it promised, and a longer one more.
+_LEVELLING, _LEVELLING_REACH, _STRETCH = 1.2, 0.3, 3.0
+_CREEP_STEPS, _CREEP_GAIN = 40, 1e-4  # so many tries that gain so little are no progress
+_REVIEW_STEPS = 4
+# So many sizes from the centre, a step is refused if it raises the rounding error past this.
+_OUTLYING, _HARMLESS = 9.0, 1e-5
+_WORK_OF_A_STEP = 3e-4  # seconds, for Python's part
+
+
+class Descent(NamedTuple):
+    """Where each member ended, with the Newton step and decrement still to go.
+
+    It is `settled` if it could get no lower, rather than ran out of steps or was abandoned.
+    """
+
+    states: States
+    pulled: States | None
+    steps: np.ndarray
+    decrements: np.ndarray
+    convex: np.ndarray
+    settled: np.ndarray
+    iterations: np.ndarray
+    residuals: np.ndarray  # the slopes that remain after that step, by what it cannot move
+
+
+@dataclass
+class _Members:
+    """What differs between the members that are still moving."""
+
+    index: np.ndarray
+    held: np.ndarray
+    tolerance: np.ndarray
+    radius: np.ndarray
+    stuck: np.ndarray
+    iterations: np.ndarray
+    earlier: np.ndarray  # the value some tries ago
+    previous: np.ndarray  # the last decrement, if rounding already mattered
+    drifting: np.ndarray
+    stretch: np.ndarray  # for the next step; 0 once that has failed
+    stale: np.ndarray  # secant updates since an exact Hessian; failures count for more
+
+    def take(self, rows: np.ndarray) -> "_Members":
+        return _Members(*(part[rows] for part in vars(self).values()))
+
+
+class _Outlook(NamedTuple):
+    """The function with any spring, and what its quadratic model says."""
+
+    whole: States
+    model: Model
+    held: np.ndarray
+    weights: np.ndarray  # that take a model's step to sizes
+    reach: np.ndarray  # the Newton step's length
+    polishing: np.ndarray  # whether rounding may hide its gain
+    curvatures: np.ndarray  # without the spring's
+
+    def take(self, rows: np.ndarray) -> "_Outlook":
+        return _Outlook(
+            self.whole.take(rows), self.model.take(rows), *(part[rows] for part in self[2:])
+        )
+
+
+def _outlook(problem: Problem, states: States, pull: Pull | None, now: _Members) -> _Outlook:
+    whole = states if pull is None else pull.added_to(problem, states)
+    sizes = problem.sizes(states.points)
+    weights = problem.restraint / sizes
+    # A move of one size that gains less than the tolerance only leads on into rounding.
+    hessians = steering(problem, whole.hessians, now.tolerance[:, None] * weights**2)
+    model, held = model_in_box(problem, whole._replace(hessians=hessians), sizes, now.held)
+    weights *= model.units
+    if pull is not None and pull.quantities.coordinates is not None:
+        weights *= pull.states.gradients == 0
+    reach = np.hypot.reduce(weights * model.steps, axis=1)
+    polishing = model.convex & (model.decrements < 1e3 * noise(whole.values))
+    return _Outlook(
+        whole, model, held, weights, reach, polishing, states.hessians.diagonal(0, 1, 2)
+    )
+
+
+def _is_finished(view: _Outlook, now: _Members, attempt: int) -> np.ndarray:
+    (_, values, *_), decrements, convex = view.whole, view.model.decrements, view.model.convex
+    finished = now.stuck | (convex & (decrements < np.maximum(now.tolerance, noise(values) / 1e3)))
+    if (slow := convex & (decrements < _DRIFT_DECREMENT)).any():
+        now.drifting = (now.drifting + 1) * (slow & (view.reach > _DRIFT_REACH))
+        finished |= (now.drifting >= _DRIFT_STEPS) | (
+            view.polishing & (decrements > now.previous / 2)
+        )
+        now.previous = np.where(view.polishing, decrements, np.inf)
+    if attempt % _CREEP_STEPS == 0:
+        finished |= now.earlier - values < _CREEP_GAIN
+        now.earlier = values
+    return finished
+
+
+def _propose(
+    problem: Problem, view: _Outlook, pull: Pull | None, now: _Members
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points to try, and the gains that the model expects."""
+    (origins, _, gradients, hessians), model, held, weights, reach, *_ = view
+    steps, long = model.steps, reach > now.radius
+    if long.all():
+        steps = bounded_steps(model, weights, now.radius)
+    elif long.any():
+        steps = steps.copy()
+        steps[long] = bounded_steps(model.take(long), weights[long], now.radius[long])
+    if now.radius.min() < _INNER_RADIUS:
+        shares = np.minimum(1.0, now.radius / np.maximum(reach, _INNER_RADIUS))
+        steps = steps * np.where(long, 1.0, shares)[:, None]
+        held = held | ((now.radius < _INNER_RADIUS) & (now.stale > 0))[:, None]
+    points = within_box(problem, origins, np.where(view.held, 0.0, steps * model.units))
+    steps = points - origins
+    expected = -(steps * (gradients + (hessians @ steps[..., None])[..., 0] / 2)).sum(1)
+    if now.stretch.max() > 1:
+        now.stretch = np.where(long | ~model.convex, np.minimum(now.stretch, 1.0), now.stretch)
+        points = within_box(problem, origins, np.maximum(now.stretch, 1.0)[:, None] * steps)
+    if problem.inner is None:
+        return points, expected
+    spring = None
+    if pull is not None and pull.quantities.coordinates is not None:
+        held = held | ((pull.states.gradients != 0) & ~(problem.following & problem.has_units))
+    if pull is not None and problem.inner.linear.any() | problem.solved.any():
+        values, slopes = pull.quantities(points, pull.which, 1)
+        foreseen = pull.states.values + (pull.states.gradients * (points - origins)).sum(1)
+        gaps = (pull.targets if problem.solved.any() else foreseen) - values
+        spring = Spring(pull.stiffness, gaps, slopes, view.curvatures)
+    return problem.clip(problem.inner.correct(origins, points, held, spring)), expected
+
+
+def _loses_digits(
+    problem: Problem, origins: np.ndarray, points: np.ndarray, asked: np.ndarray
+) -> np.ndarray:
+    asked = asked & (np.abs(problem.warped(points) * ~problem.following).max(1) > _OUTLYING)
+    if asked.any():
+        before, after = problem.rounding(np.concatenate([origins[asked], points[asked]])).reshape(
+            2, -1
+        )
+        asked[asked] = after > np.maximum(_HARMLESS, 1.5 * before)
+    return asked
+
+
+def _adapt(
+    view: _Outlook, now: _Members, gains: np.ndarray, expected: np.ndarray, taken: np.ndarray
+) -> None:
+    """Set the radius and the stretch by how well the model foretold the gain."""
+    lengths, good = np.minimum(view.reach, now.radius), gains > 0.6 * expected
+    is_stretched = now.stretch > 1
+    is_levelling = (
+        (gains > _LEVELLING * expected) & (gains < 2 * expected) & (view.reach > _LEVELLING_REACH)
+    )
+    is_levelling &= gains > 10 * _DRIFT_DECREMENT
+    now.stretch = np.where(is_levelling, _STRETCH, 1.0) * (
+        (now.stretch > 0) & (taken | ~is_stretched)
+    )
+    now.iterations += taken
+    grown = np.maximum(now.radius, np.minimum(2.5 * lengths, _WIDEST_RADIUS))
+    if (taken & good).all():
+        now.radius = grown
+        return
+    lengths = np.maximum(lengths, np.minimum(now.radius, _INNER_RADIUS))
+    fair = is_stretched | (taken & (view.polishing | (gains > 0.25 * expected)))
+    now.radius = np.where(
+        taken & good, grown, np.where(fair, now.radius, lengths / (4 - 2 * taken))
+    )
+    least = np.maximum(noise(view.whole.values) / 100, now.tolerance / 20)
+    now.stuck = ~taken & ((now.radius < _LEAST_RADIUS) | ((expected < least) & (expected >= 0)))
+    now.stale, now.previous = now.stale + 3 * ~taken, np.where(taken, now.previous, np.inf)
+
+
+def _step(
+    problem: Problem,
+    states: States,
+    pull: Pull | None,
+    view: _Outlook,
+    now: _Members,
+    secants: bool,
+) -> tuple[States, Pull | None]:
+    points, expected = _propose(problem, view, pull, now)
+    exact = (now.stale >= max(problem.size, 8)) | (not secants)
+    trial = by_secants(problem, states, points, exact) if secants else problem.at(points)
+    now.stale = (now.stale + 1) * ~exact if secants else now.stale
+    moved, usable, values = pull and pull.at(points), trial.finite, trial.values
+    if moved is not None:
+        usable, values = usable & moved.states.finite, values + moved.energies
+    gains = np.where(usable, view.whole.values - values, -np.inf)
+    taken = gains > np.where(view.polishing, -10 * noise(values), np.maximum(0.05 * expected, 0.0))
+    taken &= ~_loses_digits(problem, states.points, points, taken)
+    _adapt(view, now, gains, expected, taken)
+    if not taken.all():
+        kept = states.take(~taken)
+        if secants:  # a step that failed narrowly still shows the curvature
+            learned = (~exact & (gains > -10 * np.abs(expected)))[~taken]
+            kept.hessians[learned] = trial.hessians[~taken][learned]
+        trial.put(~taken, kept)
+        if pull is not None and moved is not None:
+            moved.states.put(~taken, pull.states.take(~taken))
+    return trial, moved
+
+
+@np.errstate(all="ignore")
+def descend(
+    problem: Problem,
+    states: States,
+    held: np.ndarray | None = None,
+    *,
+    tolerance: float | np.ndarray = 0.0,
+    most: int = 10**9,
+    radius: float | np.ndarray = _FIRST_RADIUS,
+    pull: Pull | None = None,
+    secants: bool = False,
+    hopeless: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> Descent:
+    """Move each state downhill, until its decrement is under `tolerance` or progress stops.
+
+    Parameters
+    ----------
+    held
+        Coordinates that stay as they are.
+    most
+        The most steps for each member.
+    secants
+        Whether to update Hessians from gradients, and renew them only now and then.
+    hopeless
+        Takes members, their values and their recent gains to which of them to abandon.
+    """
+    count, size = states.points.shape
+    zeros, true, steps = np.zeros(count), np.ones(count, bool), np.zeros(count, int)
+    result = Descent(
+        states.copy(),
+        pull and pull.states.copy(),
+        np.zeros((count, size)),
+        zeros.copy(),
+        true,
+        true.copy(),
+        steps,
+        np.zeros((count, size)),
+    )
+    if not size or not count:
+        return result
+    held = np.zeros((count, size), bool) | problem.fixed | (False if held is None else held)
+    never = zeros + np.inf
+    now = _Members(
+        np.arange(count),
+        held,
+        zeros + tolerance,
+        zeros + radius,
+        ~states.finite,
+        steps.copy(),
+        never,
+        never,
+        zeros,
+        zeros + 1,
+        zeros,
+    )
+    reviewed, attempt = never.copy(), 0
+    while True:
+        attempt += 1
+        spend(_WORK_OF_A_STEP + len(now.index) * (3e-6 + 3e-7 * size**2 + 2e-10 * size**3))
+        view = _outlook(problem, states, pull, now)
+        finished, values = _is_finished(view, now, attempt), view.whole.values
+        leaving = finished | (now.iterations >= (most if attempt < 3 * most + 20 else 0))
+        if hopeless and attempt % _REVIEW_STEPS == 1:
+            leaving |= hopeless(now.index, values, reviewed[now.index] - values)
+            reviewed[now.index] = values
+        if leaving.any():
+            at, model = now.index[leaving], view.model
+            result.states.put(at, states.take(leaving))
+            if pull is not None and result.pulled is not None:
+                result.pulled.put(at, pull.states.take(leaving))
+            left = model.units * model.steps
+            residuals = view.whole.gradients + (view.whole.hessians @ left[..., None])[..., 0]
+            ended = (
+                left,
+                model.decrements,
+                model.convex,
+                finished,
+                now.iterations,
+                residuals * view.held,
+            )
+            for whole, part in zip(result[2:], ended, strict=True):
+                whole[at] = part[leaving]
+            if leaving.all():
+                return result
+            keep = np.flatnonzero(~leaving)
+            now, states, view, pull = (
+                now.take(keep),
+                states.take(keep),
+                view.take(keep),
+                pull and pull.take(keep),
+            )
+        states, pull = _step(problem, states, pull, view, now, secants)

@@ -1,0 +1,140 @@
+"""The linear algebra of a batch of Newton steps. No result depends on the coordinates' units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmnl.search.problem import Problem, States
+
+# At unit diagonal: the least curvature that can be told from rounding; the most negative that
+# rounding explains; and the least pivot at which a Cholesky factor is accurate.
+LEAST_CURVATURE, _ROUNDED_NEGATIVE, _FIRM_PIVOT = 1e-15, -1e-11, 1e-4
+_SADDLE, _SADDLE_SLOPE = -1e-7, 0.3  # below that curvature, leave as if by this slope
+_IDLE = 1e-30  # a root of the curvature for each size, under which a coordinate has no effect
+
+
+def equilibrated(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues of one Hessian scaled to unit diagonal, and its eigenvectors scaled back."""
+    diagonal = np.sqrt(np.abs(hessian.diagonal()))
+    diagonal[diagonal < 1e-150] = 1.0
+    values, vectors = np.linalg.eigh(np.clip(hessian / diagonal / diagonal[:, None], -1e100, 1e100))
+    return values, vectors / diagonal[:, None]
+
+
+def without(hessians: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The Hessians with the `held` coordinates cut off from the rest."""
+    either = held[:, :, None] | held[:, None]
+    return np.where(either, np.eye(held.shape[1]), hessians)
+
+
+class Model(NamedTuple):
+    """Convex quadratic models in coordinates divided by `units`, with their minima at `steps`."""
+
+    units: np.ndarray
+    slopes: np.ndarray
+    matrices: np.ndarray
+    inverses: np.ndarray
+    steps: np.ndarray
+    decrements: np.ndarray  # twice the gain at the minimum
+    convex: np.ndarray  # whether the Hessian was
+
+    def take(self, rows: np.ndarray) -> "Model":
+        return Model(*(part[rows] for part in self))
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def quadratic_model(gradients: np.ndarray, hessians: np.ndarray, sizes: np.ndarray) -> Model:
+    """Negative curvature counts as a quarter as much positive, which leads away from it."""
+    units = 1 / np.maximum(np.sqrt(np.abs(hessians.diagonal(0, 1, 2))), _IDLE / sizes)
+    matrices, slopes = hessians * units[:, None] * units[:, :, None], gradients * units
+    try:
+        firm = np.linalg.cholesky(matrices).diagonal(0, 1, 2).min() > _FIRM_PIVOT
+    except np.linalg.LinAlgError:
+        firm = False
+    if firm:
+        inverses, convex = np.linalg.inv(matrices), np.ones(len(slopes), bool)
+        steps = -_times(inverses, slopes)
+        decrements = -(steps * slopes).sum(1)
+    else:
+        values, vectors = np.linalg.eigh(np.nan_to_num(matrices).clip(-1e100, 1e100))
+        along, convex = (slopes[:, None] @ vectors)[:, 0], values[:, 0] > _ROUNDED_NEGATIVE
+        # At a saddle, as where two terms of a sum are alike, the slope shows no way down.
+        least = _SADDLE_SLOPE * np.sqrt(np.where(values[:, 0] < _SADDLE, -values[:, 0], 0.0))
+        along[:, 0] = np.copysign(np.maximum(np.abs(along[:, 0]), least), along[:, 0])
+        values = np.maximum(np.maximum(values, values / -4), LEAST_CURVATURE)
+        transposed, lengths = vectors.swapaxes(1, 2), along / values
+        matrices = (vectors * values[:, None]) @ transposed
+        inverses = (vectors / values[:, None]) @ transposed
+        slopes, steps = _times(vectors, along), -_times(vectors, lengths)
+        decrements = (along * lengths).sum(1)
+    return Model(units, slopes, matrices, inverses, steps, decrements, convex)
+
+
+def bounded_steps(model: Model, weights: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """The models' minima within ``|weights * step| <= radius``, in the models' own units.
+
+    From 0, Newton's method on 1 / length rises to the multiplier without overshooting (Nocedal and
+    Wright 2006, section 4.3).
+    """
+    squares, count, size = weights * weights, len(radii), weights.shape[1]
+    steps, inverses, shifts = model.steps, model.inverses, np.zeros(count)
+    for _ in range(6):
+        pulls = squares * steps
+        lengths = (pulls * steps).sum(1)
+        excess = np.maximum(np.sqrt(lengths) / radii - 1, 0.0)
+        if not excess.max() > 0.3:
+            break
+        rates = (pulls * _times(inverses, pulls)).sum(1)
+        shifts = shifts + np.where(rates > 0, lengths / rates * excess, 0.0)
+        damped = model.matrices.copy()
+        diagonals = damped.reshape(count, -1)[:, :: size + 1]
+        diagonals += np.fmin(shifts[:, None] * squares, 1e200) + LEAST_CURVATURE * diagonals
+        try:
+            inverses = np.linalg.inv(damped)
+        except np.linalg.LinAlgError:
+            break
+        steps = -_times(inverses, model.slopes)
+    lengths = np.sqrt((squares * steps * steps).sum(1))
+    return steps * np.minimum(1.0, 1.3 * radii / lengths)[:, None]
+
+
+def model_in_box(
+    problem: Problem, states: States, sizes: np.ndarray, held: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """The model with what is held or pressed against the box left out, and what was left out."""
+    (points, _, gradients, hessians), (low, high) = states, problem.box
+    if touching := ((points <= low) | (points >= high)).any():
+        held = held | problem.pressed(points, gradients)
+    elif not held.any():
+        return quadratic_model(gradients, hessians, sizes), held
+    for _ in range(3):
+        model = quadratic_model(np.where(held, 0.0, gradients), without(hessians, held), sizes)
+        if not (touching and (blocked := problem.pressed(points, -model.steps) & ~held).any()):
+            break
+        held = held | blocked
+    return model, held
+
+
+def within_box(problem: Problem, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The ends of the steps, each cut short where it first meets the box."""
+    ends = points + steps
+    clipped = problem.clip(ends)
+    if (outside := clipped != ends).any():
+        shares = np.where(outside & (clipped != points), (clipped - points) / steps, 1.0)
+        share = shares.min(1, keepdims=True)
+        ends = np.where(outside & (shares == share), clipped, problem.clip(points + share * steps))
+    return ends
+
+
+def steering(problem: Problem, hessians: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """The Hessians with a `ridge` added, and a residual SD uncoupled from the rest. The model is
+    then least squares', which is far better from far away."""
+    hessians = hessians.copy()
+    hessians.reshape(len(hessians), -1)[:, :: problem.size + 1] += ridge
+    if problem.inner and (k := problem.inner.scale) is not None:
+        own = hessians[:, k, k].copy()
+        hessians[:, k], hessians[:, :, k], hessians[:, k, k] = 0.0, 0.0, own
+    return hessians
