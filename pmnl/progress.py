@@ -9,7 +9,7 @@ from html import escape
 from typing import Any
 
 _DELAY, _REFRESH = 1.0, 0.1  # seconds
-_inside: ContextVar[bool] = ContextVar("inside", default=False)
+_outer: ContextVar[Any] = ContextVar("outer", default=None)
 
 
 def _in_notebook() -> bool:
@@ -53,25 +53,34 @@ class _Terminal:
 def progress(enabled: bool = True) -> Iterator[Any]:
     """Give a function ``report(label, done, total)``.
 
-    Nothing shows in the first second, and work inside other work shows nothing.
+    Nothing shows in the first second. Work inside other work shows under its own label until the
+    outer work has reported one.
     """
+    if (outer := _outer.get()) is not None:
+        yield outer
+        return
     terminal = sys.stderr is not None and sys.stderr.isatty()
-    kind = _Notebook if _in_notebook() else _Terminal if terminal else None
-    kind = kind if enabled and not _inside.get() else None
+    kind = (_Notebook if _in_notebook() else _Terminal if terminal else None) if enabled else None
     bar: Any = None
+    own: tuple = ()
     due = time.monotonic() + _DELAY
 
-    def report(label: str, done: int = 0, total: int | None = None) -> None:
+    def show(label: str, done: int = 0, total: int | None = None) -> None:
         nonlocal bar, due
         if kind and time.monotonic() >= due:
             bar = bar or kind()
-            bar.show(label, done, total)
+            bar.show(*(own or (label, done, total)))
             due = time.monotonic() + _REFRESH
 
-    token = _inside.set(True)
+    def report(label: str, done: int = 0, total: int | None = None) -> None:
+        nonlocal own
+        own = (label, done, total)
+        show(*own)
+
+    token = _outer.set(show)
     try:
         yield report
     finally:
-        _inside.reset(token)
+        _outer.reset(token)
         if bar:
             bar.close()

@@ -54,9 +54,21 @@ def standard_errors(log_likelihood, point):
     return np.sqrt(np.diag(np.linalg.inv(-curvature(log_likelihood, point))))
 
 
-def crossing(profile, maximum, inside, outside, level=0.95):
-    """Where a profile log-likelihood leaves the likelihood-ratio interval."""
-    cut = maximum - stats.chi2.ppf(level, 1) / 2
+def deviance(count, centres, level=0.95):
+    """R's threshold for `count` rows, a mean with `centres` parameters, and an estimated SD."""
+    freedom = count - centres
+    return count * np.log1p(stats.f.ppf(level, 1, freedom) / freedom)
+
+
+def ratio_level(count, centres):
+    """The level at which that threshold is the χ² one of a 95% likelihood-ratio interval."""
+    freedom = count - centres
+    return stats.f.cdf(freedom * np.expm1(Z**2 / count), 1, freedom)
+
+
+def crossing(profile, maximum, inside, outside, threshold=Z**2):
+    """Where a profile log-likelihood's deviance meets the threshold."""
+    cut = maximum - threshold / 2
     return optimize.brentq(lambda x: profile(x) - cut, inside, outside, xtol=1e-10)
 
 

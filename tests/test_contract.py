@@ -93,7 +93,7 @@ def test_a_product_is_not_identified(method, start):
     assert found.se == approx({"a": np.inf, "b": np.inf, "sigma": sigma / 60**0.5}, rel=1e-6)
     assert (found.params["slope"], found.se["slope"]) == approx((slope, covariance.item() ** 0.5))
     assert found.loglik == approx(gaussian_maximum(sigma, 30))
-    assert np.isfinite(found.predict()).all(axis=None)
+    assert np.isfinite(found.predict()[["estimate", "lower", "upper"]]).all(axis=None)
     assert found.conf_int("slope").iloc[0, 3:].tolist() == ["closed", "closed"]
     assert "closed" not in found.conf_int("a").iloc[0, 3:].tolist()
 

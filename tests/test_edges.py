@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from cases import fit, line, straight_line
-from oracles import Z, least_squares, maximise
+from oracles import Z, crossing, least_squares, maximise
 from pytest import approx
 from scipy import special, stats
 
@@ -34,8 +34,11 @@ def test_binomial_trials_from_a_column():
 
 def test_the_band_of_a_probability_stays_below_one():
     model = nl.Model(lambda p: {"y": pm.Bernoulli.dist(p)}, p=nl.RealNumber(0.5, scale="logit"))
-    upper = fit(model, {"y": [True, False, True]}).predict().upper.to_numpy()
-    assert upper == approx(special.expit(np.log(2) + Z * 1.5**0.5))
+    found = fit(model, {"y": [True, False, True]})
+    wald = special.expit(np.log(2) + Z * 1.5**0.5)
+    exact = crossing(lambda p: 2 * np.log(p) + np.log1p(-p), found.loglik, 2 / 3, 1 - 1e-9)
+    assert found.predict(method="wald").upper.to_numpy() == approx(wald)
+    assert found.predict().upper.to_numpy() == approx(exact)
 
 
 def test_an_impossible_row_has_no_observation_interval():

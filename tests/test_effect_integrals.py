@@ -94,8 +94,8 @@ def test_the_default_takes_more_nodes_for_a_wide_normal_effect_on_binary_data():
 
 
 @given(st.floats(0.1, 50), st.integers(101, 400))
-def test_many_nodes_integrate_the_logarithm_of_a_gamma_variable(shape, nodes):
-    points, log_weights = standard_grid(nodes, 1)
+def test_stretched_nodes_integrate_the_logarithm_of_a_gamma_variable(shape, nodes):
+    points, log_weights = standard_grid(nodes, 1, stretched=True)
     u = np.minimum(points[:, 0] / np.sqrt(shape), 600)
     found = special.logsumexp(log_weights + shape * (u - np.exp(u))) + np.log(2 * np.pi / shape) / 2
     assert found == approx(special.gammaln(shape) - shape * np.log(shape), abs=1e-4)

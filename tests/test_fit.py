@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -115,13 +116,15 @@ def test_predictions_of_a_line():
     new = pd.DataFrame({"x": [5.0, -1.0]}, index=["far", "before"])
     design, found = np.vander(new.x, 2, True), fit(line, FRAME)
     se = np.sqrt(np.diag(design @ COVARIANCE @ design.T))
-    assert list(found.predict(new).upper) == approx(design @ BETA + Z * se)
-    assert list(found.predict(new, outcome="mu").lower) == approx(design @ BETA - Z * se)
-    assert list(found.predict(new, "observation").lower) == approx(
-        design @ BETA - Z * np.hypot(se, SIGMA)
-    )
+    for method, factor in {"wald": Z, "profile": stats.t.ppf(0.975, 28) * (30 / 28) ** 0.5}.items():
+        predict = partial(found.predict, new, method=method)
+        assert list(predict().upper) == approx(design @ BETA + factor * se)
+        assert list(predict(outcome="mu").lower) == approx(design @ BETA - factor * se)
+        assert list(predict("observation").lower) == approx(
+            design @ BETA - factor * np.hypot(se, SIGMA)
+        )
     assert list(found.predict(new).index) == ["far", "before"]
-    assert found.predict(new[:0]).shape == (0, 3)
+    assert found.predict(new[:0]).shape == (0, 5)
     assert found.transformed_params["sigma"] == approx(np.log(SIGMA))
     with pytest.raises(nl.DataError, match="'x' is empty in row far"):
         found.predict(new.assign(x=[np.nan, 1]))
@@ -147,7 +150,7 @@ def test_compare_ranks_models_of_the_same_data():
 
 def test_summaries_hold_the_same_numbers_as_text_and_html(orange_fits):
     for shown, expected in [
-        (orange_fits["MLE"], ["Converged", "158.398713", "192.688", "19.804", "164.946"]),
+        (orange_fits["MLE"], ["Converged", "158.398713", "192.688", "19.804", "163.807"]),
         (orange_fits["MAP"], ["181.271242", "175.427"]),
         (orange_fits["MCMC"], ["r_hat", "ess_tail", "divergences"]),
         (nl.compare(orange_fits), ["192.688", "175.427", "MCMC se"]),

@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from cases import fit, growth, line, load, orange, straight_line
-from oracles import assert_moments, least_squares
+from oracles import assert_moments, least_squares, ratio_level
 from pytest import approx
 
 import pmnl as nl
@@ -32,7 +32,7 @@ def assert_orange(found, factors=None, shift=0.0):
         assert estimate == approx(reference["estimates"][name], rel=1e-6)
         if not is_map:
             assert found.se[name] / factor == approx(reference["se"][name], rel=1e-5)
-            ends = found.conf_int(name)[["lower", "upper"]].to_numpy()[0]
+            ends = found.conf_int(name, ratio_level(35, 3))[["lower", "upper"]].to_numpy()[0]
             assert (ends - offset) / factor == approx(reference["profile_95"][name], rel=1e-4)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from cases import fit, line, straight_line
-from oracles import Z, crossing, gaussian_maximum, least_squares, maximise
+from oracles import Z, crossing, deviance, gaussian_maximum, least_squares, maximise
 from pytest import approx
 from scipy import special, stats
 
@@ -51,7 +51,7 @@ def test_logistic_on_exponential_data(scale, seed):
     assert (found.params["k"], found.se["k"]) == approx((beta[1], covariance[1, 1] ** 0.5), 1e-4)
     predicted = found.predict(pd.DataFrame({"t": [2.0, 6.0]}))
     assert list(predicted.estimate) == approx(np.exp(beta @ [[1, 1], [2, 6]] + sigma**2 / 2), 1e-4)
-    assert np.isfinite(predicted).all(axis=None)
+    assert np.isfinite(predicted[["lower", "upper"]]).all(axis=None)
 
     def profile(a):
         def at(p):
@@ -61,7 +61,7 @@ def test_logistic_on_exponential_data(scale, seed):
         return maximise(at, [beta[1], np.log(a) / beta[1]])[1]
 
     lower = ends(found, "a")[0]
-    assert 2 * (gaussian_maximum(sigma, 25) - profile(lower)) == approx(Z**2, abs=1e-3)
+    assert 2 * (gaussian_maximum(sigma, 25) - profile(lower)) == approx(deviance(25, 3), abs=1e-3)
 
 
 @scales
@@ -75,7 +75,7 @@ def test_michaelis_menten_on_linear_data(scale):
         },
         x=nl.Covariate(),
         vmax=nl.RealNumber(20.0, scale=scale),
-        km=nl.RealNumber(5.0, scale=scale),
+        km=nl.RealNumber(5.0, scale=scale, lower=0),
         sigma=nl.RealNumber(1.0, scale="log"),
     )
     found = fit(model, {"x": x, "y": y})
@@ -90,7 +90,7 @@ def test_michaelis_menten_on_linear_data(scale):
     def profile(km):
         return gaussian_maximum(least_squares((x / (km + x))[:, None], y)[2], 20)
 
-    lower = crossing(profile, found.loglik, 1e7, 1)
+    lower = crossing(profile, found.loglik, 1e7, 1, deviance(20, 2))
     assert ends(found, "km") == [approx(lower, rel=1e-4), np.inf, "closed", "open"]
     # The band covers the limit's own, and the best curve at the other end of the profile.
     bent = least_squares((x / (lower + x))[:, None], y)[0] * x / (lower + x)
@@ -103,7 +103,10 @@ def test_michaelis_menten_on_linear_data(scale):
 
         return maximise(at, [0.05])[1]
 
-    expected = [crossing(by_efficiency, found.loglik, slope, slope + side) for side in (-1, 1)]
+    expected = [
+        crossing(by_efficiency, found.loglik, slope, slope + side, deviance(20, 2))
+        for side in (-1, 1)
+    ]
     assert ends(found, "efficiency")[:2] == approx(expected, rel=1e-5)
 
 
@@ -121,11 +124,11 @@ def test_student_t_on_normal_data(scale, count):
     assert_runs_away(found, "nu")
     assert found.loglik == approx(gaussian_maximum(y.std(), count), abs=1e-4)
     assert (found.params["s"], found.se["m"]) == approx((y.std(), se), rel=1e-4)
-    predicted = found.predict(interval="observation").iloc[0]
+    predicted = found.predict(interval="observation", method="wald").iloc[0]
     assert predicted.upper == approx(3 + Z * np.hypot(y.std(), se), rel=1e-4)
     nu = ends(found, "nu")[0]
     there = maximise(lambda s: stats.t.logpdf(y, nu, 3, s).sum(), [1.0])[1]
-    assert 2 * (found.loglik - there) == approx(Z**2, abs=1e-3)
+    assert 2 * (found.loglik - there) == approx(deviance(count, 1), abs=1e-3)
 
 
 @scales
@@ -142,7 +145,11 @@ def test_negative_binomial_on_poisson_data(scale, mean):
     assert found.loglik == approx(maximum, abs=1e-4)
     assert (found.params["mu"], found.se["mu"]) == approx((y.mean(), (y.mean() / 60) ** 0.5), 1e-4)
     lower = crossing(
-        lambda a: stats.nbinom.logpmf(y, a, a / (a + y.mean())).sum(), maximum, 1e6, 0.1
+        lambda a: stats.nbinom.logpmf(y, a, a / (a + y.mean())).sum(),
+        maximum,
+        1e6,
+        0.1,
+        deviance(60, 1),
     )
     assert ends(found, "alpha")[0] == approx(lower, rel=1e-3)
     upper = found.predict(interval="observation").upper.iloc[0]
@@ -198,7 +205,9 @@ def test_a_log_scale_parameter_at_zero():
     found, y = fit(line.replace(b=nl.RealNumber(1.0, scale="log")), frame), frame.y.to_numpy()
     assert found.converged
     assert found.params == approx({"a": y.mean(), "b": 0, "sigma": y.std()})
-    upper = crossing(lambda b: gaussian_maximum(np.std(y - b * frame.x), 30), found.loglik, 0, 9)
+    upper = crossing(
+        lambda b: gaussian_maximum(np.std(y - b * frame.x), 30), found.loglik, 0, 9, deviance(30, 2)
+    )
     assert ends(found, "b") == [0, approx(upper, rel=1e-4), "bound", "closed"]
 
 

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 from cases import load
 from hmmlearn.hmm import GaussianHMM
-from oracles import assert_moments, slopes
+from oracles import assert_moments, crossing, slopes
 from pytest import approx
 from scipy import linalg, special, stats
 
@@ -203,7 +203,7 @@ def test_transition_counts_give_every_method_in_closed_form():
     assert bound == approx(np.sqrt(truth.prod(axis=1) / visits), rel=0.03)  # it is simulated
 
 
-def test_a_forecast_of_an_observed_state_has_the_delta_methods_band():
+def test_a_forecast_of_an_observed_state_has_the_binomial_band():
     model = nl.Model(
         lambda Q: {"y": nl.ContinuousTimeMarkovChain(Q, states=["alive", "dead"])},
         Q=nl.ContinuousTransitionMatrix([[0, 1.0], [0, 0]]),
@@ -214,9 +214,14 @@ def test_a_forecast_of_an_observed_state_has_the_delta_methods_band():
         nl.DataModel(model, frame.assign(y=["alive"] * 50 + ends), "id", "t"), nl.MLE()
     )
     new = pd.DataFrame({"t": [0, 2.0], "y": ["alive", None]})
-    band = fit.predict(new, outcome="y[dead]").to_numpy()
+    band = fit.predict(new, outcome="y[dead]", method="wald").iloc[:, :3].to_numpy()
     logits = np.log(20 / 30) + stats.norm.ppf([0.5, 0.025, 0.975]) * np.sqrt(1 / 20 + 1 / 30)
     assert band == approx(np.array([[0, 0, 0], 1 / (1 + np.exp(-logits))]), rel=1e-5)
+    ends = [
+        crossing(lambda p: 20 * np.log(p) + 30 * np.log1p(-p), fit.loglik, 0.4, p)
+        for p in (0.1, 0.9)
+    ]
+    assert list(fit.predict(new, outcome="y[dead]").iloc[1, 1:3]) == approx(ends, rel=1e-3)
 
 
 def test_simulate_refit_recover_with_covariates():

@@ -164,7 +164,7 @@ def test_posterior_predictions_are_the_closed_form():
     found = fit(model, {"y": [1.0, 3.0]}, nl.MCMC(draws=2000, random_seed=1))
     error = 4 * 2.7 * 0.5**0.5 / np.sqrt(found.estimate.diagnostics.ess_tail.min())
     for interval, variance in [("curve", 0.5), ("observation", 1.5)]:
-        ends = found.predict(interval=interval).iloc[0, 1:]
+        ends = found.predict(interval=interval).iloc[0, 1:3]
         assert list(ends) == approx(stats.norm.interval(0.95, 2, variance**0.5), abs=error)
 
 

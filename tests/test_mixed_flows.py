@@ -86,7 +86,7 @@ def test_a_grid_covers_both_modes(folded):
     found = nl.fit_model(dm, nl.GridQuadrature())
     best = optimize.minimize_scalar(lambda omega: -loglik(omega), bounds=(0.5, 4))
     assert (found.loglik, found.params["omega"]) == approx((-best.fun, best.x), abs=1e-3)
-    assert found.summary().verdict == ("Converged.",)
+    assert found.converged and "approximation" not in found.summary()
 
 
 def test_mcmc_finds_the_spread_but_says_that_chains_keep_to_one_mode(folded):

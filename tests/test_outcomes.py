@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from families import DISCRETE, FAMILIES, log_density
-from oracles import Z, curvature, maximise, slopes
+from oracles import Z, curvature, deviance, maximise, slopes
 from pytest import approx
 from scipy import stats
 
@@ -15,6 +15,19 @@ import pmnl as nl
 
 TRUTH = (2.0, 2.0)
 X = np.tile([0.7, 2.2], 150)
+
+# The families in which `b` moves only the spread.
+DISPERSED = {
+    "Normal",
+    "LogNormal",
+    "StudentT",
+    "Logistic",
+    "NegativeBinomial",
+    "ZeroInflatedNegativeBinomial",
+    "Wald",
+    "Censored Normal",
+    "CustomDist dist",
+}
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -66,12 +79,13 @@ def test_the_mode_under_level_priors_is_the_maximum(case):
 def test_a_profile_end(case):
     upper = case.fit.conf_int("b").upper.item()
     there = maximise(lambda a: case.log_likelihood([a[0], upper]), case.estimate[:1])[1]
-    assert 2 * (case.fit.loglik - there) == approx(Z**2, abs=1e-4)
+    threshold = deviance(len(X), 1) if case.name in DISPERSED else Z**2
+    assert 2 * (case.fit.loglik - there) == approx(threshold, abs=1e-4)
 
 
 def test_the_mean_curve(case):
     x = np.array([0.9, 1.8])
-    predicted = case.fit.predict(pd.DataFrame({"x": x}), probability=0.01)
+    predicted = case.fit.predict(pd.DataFrame({"x": x}), probability=0.01, method="wald")
     rates = slopes(lambda point: case.law(point, x).mean(), case.estimate)
     se = np.sqrt(np.diag(rates.T @ case.covariance @ rates))
     assert list(predicted.estimate) == approx(case.law(case.estimate, x).mean(), rel=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases import fit, line, straight_line
-from oracles import Z, conjugate, crossing, gaussian_maximum, least_squares, maximise
+from oracles import Z, conjugate, crossing, deviance, gaussian_maximum, least_squares, maximise
 from pytest import approx
 from scipy import stats
 
@@ -14,7 +14,7 @@ FRAME = straight_line()
 X, Y = FRAME.x.to_numpy(), FRAME.y.to_numpy()
 DESIGN = np.vander(X, 2, True)
 BETA, COVARIANCE, SIGMA = least_squares(DESIGN, Y)
-MAXIMUM = gaussian_maximum(SIGMA, 30)
+MAXIMUM, THRESHOLD = gaussian_maximum(SIGMA, 30), deviance(30, 2)
 
 
 def ends(found, name, **options):
@@ -22,8 +22,8 @@ def ends(found, name, **options):
 
 
 def linear_interval(weights, level=0.95):
-    """The exact likelihood-ratio interval for a linear function of the coefficients."""
-    radius = np.sqrt(30 * np.expm1(stats.chi2.ppf(level, 1) / 30) * weights @ COVARIANCE @ weights)
+    """Student's interval for a linear function of the coefficients."""
+    radius = stats.t.ppf((1 + level) / 2, 28) * np.sqrt(30 / 28 * weights @ COVARIANCE @ weights)
     return [weights @ BETA - radius, weights @ BETA + radius]
 
 
@@ -56,7 +56,7 @@ def test_parameters_without_standard_errors_are_still_optimised():
 
 def test_a_named_ratio():
     found, root = fit(line, FRAME), -BETA[0] / BETA[1]
-    expected = [crossing(through, MAXIMUM, root, root + side) for side in (-2, 2)]
+    expected = [crossing(through, MAXIMUM, root, root + side, THRESHOLD) for side in (-2, 2)]
     assert ends(found, "root")[:2] == approx(expected, rel=1e-5)
     curve = found.profile("root").curve
     assert list(curve.deviance) == approx(
@@ -64,11 +64,16 @@ def test_a_named_ratio():
     )
 
 
-def test_a_ratio_whose_denominator_may_vanish_is_open():
+def test_a_ratio_whose_denominator_may_vanish_is_open_on_both_sides():
     y = Y - (BETA[1] - COVARIANCE[1, 1] ** 0.5) * X
     found = fit(line, {"x": X, "y": y})
-    upper = crossing(lambda root: through(root, y), found.loglik, found.params["root"], 1.4)
-    assert ends(found, "root") == [-np.inf, approx(upper, rel=1e-4), "open", "closed"]
+    assert 2 * (found.loglik - through(1e6, y)) < THRESHOLD  # beyond a gap, as in Fieller's rule
+    assert ends(found, "root") == [-np.inf, np.inf, "open", "open"]
+    curve = found.profile("root").curve
+    assert curve.deviance.max() > THRESHOLD
+    curve = curve[curve.deviance < 1.5 * THRESHOLD]
+    exact = [2 * (found.loglik - through(root, y)) for root in curve.value]
+    assert list(curve.deviance) == approx(exact, abs=1e-3)
 
 
 def test_derived_functions():
@@ -112,7 +117,7 @@ def test_a_bound_inside_the_interval(scale):
         b = min(bound, X @ (Y - a) / (X @ X))
         return gaussian_maximum(np.sqrt(np.mean((Y - a - b * X) ** 2)), 30)
 
-    expected = [crossing(profile, MAXIMUM, BETA[0], BETA[0] + side) for side in (-2, 2)]
+    expected = [crossing(profile, MAXIMUM, BETA[0], BETA[0] + side, THRESHOLD) for side in (-2, 2)]
     assert ends(found, "a")[:2] == approx(expected, rel=1e-5)
     doubled = found.derive(lambda b: 2 * b).iloc[0]
     assert (doubled.upper, doubled.upper_status) == (approx(2 * bound), "bound")
@@ -127,7 +132,7 @@ def test_a_profile_frees_a_parameter_that_sits_on_a_bound():
         return gaussian_maximum(np.sqrt(np.mean((Y - a - b * X) ** 2)), 30)
 
     a = found.params["a"]
-    expected = [crossing(profile, found.loglik, a, a + side) for side in (-2, 2)]
+    expected = [crossing(profile, found.loglik, a, a + side, THRESHOLD) for side in (-2, 2)]
     assert ends(found, "a")[:2] == approx(expected, rel=1e-5)
 
 
@@ -139,7 +144,7 @@ def test_a_finite_estimate_with_an_open_end(scale):
         lambda x, vmax, km: {"y": pm.Normal.dist(vmax * x / (km + x), 1.5)},
         x=nl.Covariate(),
         vmax=nl.RealNumber(20.0, scale=scale),
-        km=nl.RealNumber(5.0, scale=scale),
+        km=nl.RealNumber(5.0, scale=scale, lower=0),
     )
     found = fit(model, {"x": x, "y": y})
 
@@ -164,8 +169,8 @@ def test_map_profiles_the_posterior():
 def test_a_better_optimum_on_the_way_is_reported():
     y = np.array([-2.0, 2.0, 2.2])
     model = nl.Model(lambda m: {"y": pm.Cauchy.dist(m, 0.5)}, m=nl.RealNumber(-2.0))
-    found = fit(model, {"y": y})
-    assert found.params["m"] < 0
+    found = fit(model, {"y": y}, nl.MLE(search="local"))
+    assert found.params["m"] < 0 < fit(model, {"y": y}).params["m"]
     with pytest.warns(nl.ConvergenceWarning, match="better optimum"):
         profile = found.profile("m")
     assert stats.cauchy.logpdf(y, profile.better["m"], 0.5).sum() > found.loglik

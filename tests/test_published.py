@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases import DATA, load
+from oracles import ratio_level
 from scipy.stats import chi2
 
 import pmnl as nl
@@ -18,8 +19,8 @@ def assert_close(found, expected, rel):
     assert {name: float(found[name]) for name in expected} == pytest.approx(expected, rel=rel)
 
 
-def assert_ends(fit, method, expected, rel):
-    found = fit.conf_int(list(expected), method=method)[["lower", "upper"]]
+def assert_ends(fit, method, expected, rel, level=0.95):
+    found = fit.conf_int(list(expected), level, method=method)[["lower", "upper"]]
     np.testing.assert_allclose(found, list(expected.values()), rtol=rel)
 
 
@@ -49,7 +50,8 @@ def test_puromycin_shift_matches_nls():
     fit = nl.fit_model(dm, nl.MLE())
     sigma = nls["residual_sd"] * np.sqrt(nls["residual_df"] / len(frame))
     assert_close(fit.params, nls["estimates"] | {"sigma": sigma}, 1e-6)
-    assert_ends(fit, "profile", nls["profile"], 1e-4)  # R interpolates its profile by a spline
+    # R interpolates its profile by a spline.
+    assert_ends(fit, "profile", nls["profile"], 1e-4, ratio_level(23, 3))
 
     pooled = nl.fit_model(dm, nl.MLE(), constants={"d": 0.0})
     test = nl.compare({"pooled": pooled, "shift": fit}).tests.loc["shift"]

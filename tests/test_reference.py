@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from cases import fit, growth, load, orange
-from oracles import Z, assert_moments
+from oracles import Z, assert_moments, ratio_level
 from pytest import approx
 
 import pmnl as nl
@@ -63,7 +63,8 @@ def test_orange_posterior(orange_fits, name):
 
 @pytest.mark.parametrize("name", ML["estimates"])
 def test_orange_profile_intervals(orange_fits, name):
-    row, profile = orange_fits["MLE"].conf_int().loc[name], orange_fits["MLE"].profile(name)
+    found, level = orange_fits["MLE"], ratio_level(35, 3)
+    row, profile = found.conf_int(level=level).loc[name], found.profile(name, level)
     assert [row.lower, row.upper] == approx(ML["profile_95"][name], rel=1e-5)
     assert [profile.lower, profile.upper] == approx(ML["profile_95"][name], rel=1e-5)
     assert row.lower_status == row.upper_status == "closed"

@@ -175,7 +175,7 @@ def test_a_fit_comes_back_and_can_be_saved_again(name, tmp_path, monkeypatch):
     original.save(path)
     model = CASES[name][0]()[0]
     with monkeypatch.context() as patch:
-        patch.setattr(optimiser, "new_search", lambda *_: pytest.fail("It was fitted again."))
+        patch.setattr(optimiser, "settle", lambda *_: pytest.fail("It was fitted again."))
         nl.load_fit(path, model).save(path)
         loaded = nl.load_fit(str(path), model)
     assert_same(loaded, original)

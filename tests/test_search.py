@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from cases import fit
-from oracles import Z, gaussian_maximum
+from oracles import deviance, gaussian_maximum
 from pytest import approx
 from scipy import optimize
 
@@ -86,4 +86,4 @@ def test_no_refit_beats_a_closed_end_on_noisy_data(curve, truth, seed):
                 lambda p, k=k, end=end: y - curve(np, X, *np.insert(p, k, end)),
                 np.delete(np.nan_to_num(table.estimate, posinf=1e3, neginf=-1e3), k),
             )
-            assert 2 * (found.loglik - there) > Z**2 - 1e-3, row.Index
+            assert 2 * (found.loglik - there) > deviance(len(X), 3) - 1e-3, row.Index

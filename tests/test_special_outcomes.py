@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from cases import fit, line, straight_line
 from families import FAMILIES, log_density
-from oracles import Z, assert_moments, least_squares, maximise, standard_errors
+from oracles import Z, assert_moments, deviance, least_squares, maximise, standard_errors
 from pytest import approx
 from scipy import optimize, stats
 
@@ -87,7 +87,9 @@ def test_laplace_location_is_the_median(count):
     assert found.loglik == approx(-count * (np.log(2 * spread) + 1), abs=1e-6)
     ends = found.conf_int("m").iloc[0]
     for end in (ends.lower, ends.upper):
-        assert 2 * count * np.log(np.abs(y - end).mean() / spread) == approx(Z**2, abs=1e-3)
+        assert 2 * count * np.log(np.abs(y - end).mean() / spread) == approx(
+            deviance(count, 1), abs=1e-3
+        )
     assert nl.cramer_rao(found.dm, {"m": 3, "b": 2}).se == approx(
         {"m": 2 / count**0.5, "b": 2 / count**0.5}, rel=1e-5
     )
@@ -156,7 +158,7 @@ def test_a_bivariate_normal():
     assert np.hstack(list(nl.cramer_rao(found.dm, found.params).se.values())) == approx(errors)
     law = stats.multivariate_normal(mean, np.cov(y.T, ddof=0))
     assert found.loglik == approx(law.logpdf(y).sum())
-    upper = found.predict(interval="observation", outcome="v").upper.to_numpy()
+    upper = found.predict(interval="observation", outcome="v", method="wald").upper.to_numpy()
     assert upper == approx(mean[1] + Z * sd[1] * np.sqrt(1 + 1 / 200))
     assert abs(found.simulate(1).corr().iloc[0, 1] - r) < 4 * errors[-1]
     with pytest.raises(nl.DataError, match="'v' is empty in row 1"):

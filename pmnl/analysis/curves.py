@@ -1,12 +1,13 @@
 """Functions of the parameters with one result for each row."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from pmnl.backend.expressions import Expr
 from pmnl.backend.rows import row_function
+from pmnl.likelihood.centres import unwrapped
 from pmnl.likelihood.expectation import rules
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.lift import Lift
@@ -19,9 +20,10 @@ class Curve:
         self.expression, self.lift, self.data, self.count = expression, lift, data, count
         self._function = row_function((expression,), lift.size)
 
-    def part(self, span: slice) -> "Curve":
+    def part(self, span: Any) -> "Curve":
         data = {k: column[span] for k, column in self.data.items()}
-        return Curve(self.expression, self.lift.part(span), data, len(range(self.count)[span]))
+        count = len(range(self.count)[span] if isinstance(span, slice) else span)
+        return Curve(self.expression, self.lift.part(span), data, count)
 
     def __call__(self, natural: np.ndarray) -> np.ndarray:
         return self._function(self.lift(natural.T[..., None]), self.data, self.count)[0]
@@ -67,5 +69,5 @@ def outcome_mean(law: Law, column: int) -> Curve | IntegratedMean:
     mean = law.outcome.mean()
     if mean is None:
         return IntegratedMean(law)
-    data = law.bind(mean[column : column + 1])[1]
-    return Curve(mean[column], law.lift, data, len(law.rows))
+    expression = unwrapped(mean[column])
+    return Curve(expression, law.lift, law.bind((expression,))[1], len(law.rows))

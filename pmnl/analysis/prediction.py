@@ -3,24 +3,37 @@
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pmnl.analysis.bands import Band, observation_band, profile_band
 from pmnl.analysis.curves import Curve, outcome_mean
 from pmnl.analysis.effects import with_effects
 from pmnl.analysis.markov import ChainLaw, Smoothed, as_labels, state_names
 from pmnl.analysis.observations import observation_ends, scenarios
+from pmnl.analysis.posterior import Posterior
+from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import link_range
 from pmnl.analysis.uncertainty import Function, Uncertainty
+from pmnl.analysis.wald import Wald
 from pmnl.backend.expressions import DATA, ZERO, Expr, inputs_of
 from pmnl.data.table import Table
-from pmnl.errors import InputError, listing, unknown
+from pmnl.errors import InputError, check_single, listing, unknown
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.dynamics import unsolved
 from pmnl.likelihood.law import Law
 from pmnl.likelihood.objective import in_coordinates
 from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.search.ranges import BetterOptimumError
+
+_POSITIVE = ["Poisson", "NegativeBinomial", "Binomial", "BetaBinomial", "Geometric", "Gamma"]
+_POSITIVE += ["InverseGamma", "Exponential", "Weibull", "LogNormal", "HalfNormal", "Wald"]
+_MEANS = dict.fromkeys(_POSITIVE, (0.0, np.inf)) | dict.fromkeys(
+    ["Bernoulli", "Beta", "Kumaraswamy"], (0.0, 1.0)
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,15 @@ class Predicted:
             declared = dm.model.fixed_effects.coordinates()
             return link_range(in_coordinates((self.expression,), declared)[0])
         return (-np.inf, np.inf) if self.state is None else (0.0, 1.0)
+
+    def support(self, dm: DataModel) -> tuple[float, float]:
+        """The range, narrowed to what the outcome's distribution allows of its mean."""
+        family = self.outcome.family.removeprefix("Censored ") if self.outcome else ""
+        own = _MEANS.get(
+            family.removeprefix("ZeroInflated").removeprefix("Hurdle"), (-np.inf, np.inf)
+        )
+        low, high = self.range(dm)
+        return max(low, own[0]), min(high, own[1])
 
     def covariates(self, dm: DataModel) -> list:
         """The columns that the prediction may read."""
@@ -93,28 +115,95 @@ def resolve(dm: DataModel, name: str | None) -> Predicted:
     return Predicted(name, elements[name])
 
 
+class Request(NamedTuple):
+    """The options of `Fit.predict`."""
+
+    interval: str
+    probability: float
+    individual: bool
+    method: str
+
+
+def _statuses(ends: np.ndarray) -> np.ndarray:
+    return np.select([np.isnan(ends), np.isinf(ends)], ["failed", "open"], "closed").astype(object)
+
+
+def _curve_band(
+    dm: DataModel, uncertainty: Uncertainty, what: Predicted, curve: Function, request: Request
+) -> Band:
+    widened = with_effects(dm, uncertainty, request.individual)
+    if request.method == "profile":
+        assert isinstance(uncertainty, Profiled) and isinstance(widened, Wald)
+        return profile_band(uncertainty, widened, curve, request.probability, what.support(dm))
+    values = widened.band(curve, request.probability, what.range(dm))
+    statuses = _statuses(values[1:])
+    if isinstance(widened, Posterior):
+        statuses = np.where(
+            statuses == "closed", widened.statuses(curve, request.probability), statuses
+        )
+    return Band(values, statuses, request.probability)
+
+
 def _band(
     dm: DataModel,
     uncertainty: Uncertainty,
     what: Predicted,
     table: Table,
     rows: np.ndarray,
-    interval: str,
-    probability: float,
-    individual: bool,
-) -> np.ndarray:
-    curve = what.curve(dm, table, rows)
-    band = with_effects(dm, uncertainty, individual).band(curve, probability, what.range(dm))
-    if interval == "observation":
-        uncertainty = with_effects(dm, uncertainty, individual, fresh=True)
-        if what.outcome is None or what.state is not None:
-            raise InputError(f"{what.name!r} is not an outcome, so it has no observation interval.")
-        known = np.flatnonzero(np.isfinite(band).all(axis=0))
-        law = what.law(dm, table, rows[known], uncertainty.choose(None))
-        curve = what.curve(dm, table, rows[known])
-        band[1:, known] = observation_ends(uncertainty, law, curve, what.column, probability)
-        band[1:, known] = as_labels(what.outcome, band[1:, known])
-    return band
+    request: Request,
+) -> Band:
+    if request.interval == "observation" and (what.outcome is None or what.state is not None):
+        raise InputError(f"{what.name!r} is not an outcome, so it has no observation interval.")
+    band = _curve_band(dm, uncertainty, what, what.curve(dm, table, rows), request)
+    if request.interval == "curve" or what.outcome is None:
+        return band
+    values, statuses, level = band
+    known = np.flatnonzero(np.isfinite(values if level else values[:1]).all(axis=0))
+    fresh = with_effects(dm, uncertainty, request.individual, fresh=True)
+    law = what.law(dm, table, rows[known], fresh.choose(None))
+    curve = what.curve(dm, table, rows[known])
+    if level is None and type(law) is Law and law.has_cdf and dm.effects is None and len(known):
+        assert isinstance(uncertainty, Profiled)
+        ends = observation_band(uncertainty, law, curve, request.probability, what.support(dm))
+    else:
+        ends = observation_ends(fresh, law, curve, what.column, level or request.probability)
+        ends = as_labels(what.outcome, ends)
+        if level is None and not what.outcome.discrete:  # never less than the curve's own band
+            ends = np.array(
+                [np.fmin(ends[0], values[1, known]), np.fmax(ends[1], values[2, known])]
+            )
+    values[1:, known] = ends
+    plain = _statuses(values[1:])
+    return Band(
+        values,
+        np.where((plain == "closed") & np.isin(statuses, ["bound", "prior"]), statuses, plain),
+    )
+
+
+def _by_kind(
+    dm: DataModel, table: Table, rows: np.ndarray, request: Request
+) -> list[tuple[np.ndarray, Request]]:
+    """A level's own curve rests on its effects too, which have no profile."""
+    if dm.effects is None or request.method != "profile" or not request.individual:
+        return [(rows, request)]
+    known = np.any([g.grouping.find(table)[rows] >= 0 for g in dm.effects.groups], axis=0)
+    kinds = [
+        (rows[known], request._replace(method="wald")),
+        (rows[~known], request._replace(individual=False)),
+    ]
+    return [kind for kind in kinds if len(kind[0])]
+
+
+def _method(uncertainty: Uncertainty, method: str | None) -> str:
+    choices = [name for name in uncertainty.interval_methods if name != "sandwich"]
+    if method is not None and method not in choices:
+        raise InputError(f"This fit has no {method!r} bands. The choices are {listing(choices)}.")
+    is_unsound = (
+        method is None and isinstance(uncertainty, Profiled) and uncertainty.optimum.problems
+    )
+    if is_unsound or (isinstance(uncertainty, Profiled) and not len(uncertainty.point)):
+        return "wald"  # there is no optimum to measure a region from
+    return method or choices[0]
 
 
 def predict(
@@ -125,33 +214,40 @@ def predict(
     interval: str,
     probability: float,
     level: str,
+    method: str | None = None,
 ) -> pd.DataFrame:
+    if outcome is not None:
+        check_single("outcome", outcome)
+    request = Request(interval, probability, level == "individual", _method(uncertainty, method))
     table = dm.table_of(frame)
     groups: dict[Any, np.ndarray] = {outcome: np.arange(table.rows)}
     if outcome is None and dm.layout.outcome_col in table:
         groups = dm.layout.labelled(table, groups[None], list(dm.model.outcomes))
-    result = np.full((3, table.rows), np.nan)
+    result, statuses = np.full((3, table.rows), np.nan), np.full((2, table.rows), "failed", object)
     for name, rows in groups.items():
         what = resolve(dm, name)
         for column in what.covariates(dm) if frame is None else ():
             rows = rows[~table.is_empty(column)[rows]]  # such rows were not fitted either
-        if len(rows):
+        for own, kind in _by_kind(dm, table, rows, request) if len(rows) else ():
             try:
-                cases = [(uncertainty, probability), *uncertainty.alternatives(probability)]
-                bands = np.array(
-                    [
-                        _band(dm, u, what, table, rows, interval, p, level == "individual")
-                        for u, p in cases
-                    ]
-                )
-                result[:, rows] = bands[0, 0], bands[:, 1].min(axis=0), bands[:, 2].max(axis=0)
+                result[:, own], statuses[:, own], _ = _band(dm, uncertainty, what, table, own, kind)
+            except BetterOptimumError as found:
+                assert isinstance(uncertainty, Profiled)
+                uncertainty.report_better(found)
+                result[0, own] = _band(
+                    dm, uncertainty, what, table, own, kind._replace(method="wald")
+                ).values[0]
             except IndexError as error:
                 raise InputError(str(error)) from None
         if dm.model.graph.systems and len(bad := rows[np.isnan(result[0, rows])]):
-            raise InputError(
-                f"{what.name!r} is undefined {table.place(bad[0])}: a solve may have failed."
+            again = partial(
+                what.curve(dm, table, bad[:1]),
+                with_effects(dm, uncertainty, request.individual).choose(None)[None],
             )
+            reason = unsolved(dm.features, table, bad[0], again)
+            raise InputError(f"{what.name!r} is undefined {table.place(bad[0])}.{reason}")
     predicted = pd.DataFrame(result.T, table.frame.index, ["estimate", "lower", "upper"])
+    predicted["lower_status"], predicted["upper_status"] = statuses
     if dm.effects is not None:
         known = [(g.grouping.find(table) >= 0) & (level == "individual") for g in dm.effects.groups]
         used = np.any(known, axis=0).astype(int) + np.all(known, axis=0)

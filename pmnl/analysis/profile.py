@@ -1,8 +1,8 @@
-"""Profile likelihood: intervals that follow the objective's own shape."""
+"""Profile likelihood: intervals that are read from the region within the threshold."""
 
-import math
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,23 +10,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.contour import solve_ends
+from pmnl.analysis.quantities import Expressions, unwrapped
 from pmnl.analysis.sandwich import Sandwich
 from pmnl.analysis.targets import CORRELATION, Target
-from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, unclosed
-from pmnl.analysis.wald import Wald, normal_quantile
-from pmnl.analysis.walk import BetterOptimumError, Station, Walk
+from pmnl.analysis.threshold import threshold_of
+from pmnl.analysis.uncertainty import FAILED, End, interval_table, unclosed
+from pmnl.analysis.wald import Wald
 from pmnl.backend import operations as ops
-from pmnl.backend.expressions import PARAMETER, Expr, apply, inputs_of, variable
+from pmnl.backend.expressions import PARAMETER, Expr, inputs_of
+from pmnl.backend.kernel import compiling_when_due
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.newton import single_threaded_blas
+from pmnl.estimators.candidates import Spread
+from pmnl.estimators.problems import problem_of
+from pmnl.likelihood.magnitudes import magnitudes
 from pmnl.likelihood.objective import in_coordinates
 from pmnl.progress import progress
+from pmnl.search.curves import trace
+from pmnl.search.limits import LOOSE
+from pmnl.search.problem import OutOfWorkError, Problem, single_threaded_blas
+from pmnl.search.quantities import Axes, Quantities
+from pmnl.search.ranges import BetterOptimumError, Ranges
+from pmnl.search.region import Region
+from pmnl.search.strides import Ending
 
-_STATIONS, _FEW_STATIONS = 20, 10  # on each side of a drawn profile
-_BEYOND = 1.3  # how far it goes, in radii of the interval
+_LOOSE_LOG = 1.5  # a logarithm's standard error at which Wald's interval spans a factor of 360
+_PRIORS = 0.5  # the share of the rise past which an end owes more to the prior than to the data
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +47,7 @@ class Profile(Summarised):
     ----------
     curve
         Columns `value` and `deviance` (twice the objective's rise), and the best values of the
-        parameters there.
+        parameters there. Where it rises above the threshold inside the interval, that has a gap.
     threshold
         The deviance at the interval's ends.
     better
@@ -65,16 +75,6 @@ class Profile(Summarised):
         return Summary(f"Profile of {self.name}, {100 * self.level:g}% interval", verdict, facts)
 
 
-def _unwrapped(expression: Expr, ends: tuple[float, float]) -> tuple[Expr, Any]:
-    """Split off a last step that confines the value, so that the profile runs on the whole line."""
-    if expression.op is ops.EXP and ends == (0, 1):  # a probability, whose logarithm stops at 0
-        (log,) = expression.args
-        expression = apply(ops.SIGMOID, log - apply(ops.LOG1MEXP, log))
-    if expression.op in (ops.EXP, ops.SIGMOID):
-        return expression.args[0], np.errstate(all="ignore")(expression.op.function)
-    return expression, lambda value: value
-
-
 class Profiled(Wald):
     """The uncertainty about an optimum, whose objective can be explored."""
 
@@ -83,183 +83,185 @@ class Profiled(Wald):
     def __init__(self, optimum: Optimum):
         coordinates = optimum.objective.coordinates
         super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
-        self.optimum = optimum
+        self.optimum, self.threshold = optimum, threshold_of(optimum)
         if coordinates.redundant.any():  # a profile would wander among the weights' many optima
             self.interval_methods = ("wald", "profile", "sandwich")
         loose = {coordinates.owners[k] for k in optimum.held}
         self.undetermined = coordinates.elements[[name in loose for name in coordinates.owners]]
-        self._alternatives: dict[float, list] = {}
+        self._regions: dict[float, Region] = {}
 
     @cached_property
     def sandwich(self) -> Sandwich:
         return Sandwich(self.optimum, self.undetermined)
 
-    def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
-        expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
-        return list(map(_unwrapped, expressions, (t.range for t in targets)))
+    def _survey(self, problem: Problem, level: float) -> Region:
+        optimum, objective = self.optimum, self.optimum.objective
 
-    def _walk(self, target: Target, inner: Expr, estimate: float, radius: float) -> Walk:
-        """A quantity that runs away with a parameter can be too large out there to step from. So
-        its walk starts where that parameter's profile has just begun to rise."""
-        if inner.op is not ops.INPUT and estimate in target.range:
-            used = inputs_of([inner], PARAMETER)
-            for limit in (limit for limit in self.limits if limit.coordinate in used):
-                own = Walk(self.optimum, variable(PARAMETER, limit.coordinate))
-                if limit.path is not None and own.end(-limit.side, min(0.005, radius**2 / 40))[1]:
-                    return Walk(self.optimum, inner, own.last)
-        return Walk(self.optimum, inner)
+        def candidates() -> Spread:
+            return Spread(objective, problem, optimum.point, magnitudes(objective, optimum.point))
 
-    def _end(self, target: Target, estimate: float, side: int, radius: float) -> End:
-        ((inner, outer),) = self._split([target])
-        limit = self.limits_of(target)[side > 0]
-        if not inner.depends:
-            return End(estimate, "closed")
-        if estimate == limit or (target.range == CORRELATION and abs(estimate - limit) < 1e-9):
-            return unclosed(limit)
-        walk = self._walk(target, inner, estimate, radius)
-        value, closed = walk.end(side, radius**2 / 2)
-        if np.isnan(value):
-            return FAILED
-        if closed:
-            return End(float(outer(value)), "closed")
-        at_edge = walk.is_coordinate and value == self.coordinates.box[side > 0][walk.index]
-        return unclosed(limit if at_edge and target.element is not None else float(outer(value)))
+        known = (
+            optimum.optima,
+            self.threshold.height(level),
+            optimum.limits,
+            optimum.flat.any(axis=1),
+        )
+        with compiling_when_due(afresh=True):
+            return Region(problem, *known, candidates if optimum.tried > 1 else None)
 
-    def _report(self, target: Target, station: Station) -> dict[str, Any]:
-        better = self.coordinates.fixed.unflatten(self.coordinates.backward(station.point))
+    @contextmanager
+    def exploring(self, level: float, label: str, budget: float = np.inf) -> Iterator[Region]:
+        """The region at a level, with progress shown while it is in use.
+
+        Work within a `budget` starts afresh, so that it is the same whatever was asked before.
+        """
+        found, region = self.optimum, self._regions.get(level) if budget == np.inf else None
+        problem = (
+            region.problem if region else problem_of(found.objective, found.centre, found.typical)
+        )
+        problem.fixed, problem.kinks = (
+            np.zeros_like(problem.fixed),
+            found.spread if found.kinked else None,
+        )
+        with progress() as report, single_threaded_blas(problem.size), compiling_when_due():
+            problem.watch = lambda: report(label)
+            with problem.limited(budget):
+                self._regions[level] = region or self._survey(problem, level)
+                yield self._regions[level]
+
+    def report_better(self, found: BetterOptimumError) -> dict[str, Any]:
+        better = self.coordinates.fixed.unflatten(self.coordinates.backward(found.point))
+        gain = self.optimum.value - found.value
         warnings.warn(
-            f"Profiling {target.name!r} found a better optimum, by at least {-station.rise:.3g}. "
+            f"Profiling found a better optimum, by at least {gain:.3g}. "
             f"Fit again with start={better}.",
             ConvergenceWarning,
             stacklevel=6,
         )
         return better
 
-    def _profile_ends(self, targets: list[Target], level: float) -> tuple[Any, list, Any]:
-        estimates, radius, better = self.of(targets)[0], normal_quantile(level), None
-        split = self._split(targets)
-        quick = solve_ends(self.optimum, [inner for inner, _ in split], radius).values
-        pairs = []
-        with progress() as report, single_threaded_blas(len(self.point)):
-            for k, (target, (_, outer)) in enumerate(zip(targets, split, strict=True)):
-                report(f"Profiling {target.name}", k, len(targets))
-                try:
-                    pairs.append(
-                        [
-                            self._end(target, estimates[k], side, radius)
-                            if np.isnan(value)
-                            else End(float(outer(value)), "closed")
-                            for side, value in zip((-1, 1), quick[k], strict=True)
-                        ]
-                    )
-                except BetterOptimumError as found:
-                    better = self._report(target, found.station)
-                    return estimates, [[FAILED, FAILED]] * len(targets), better
-        return estimates, pairs, better
+    def statuses(self, region: Region, found: Ranges, values: np.ndarray) -> np.ndarray:
+        """For ends whose `values` are on the natural scale."""
+        closed, objective = found.endings == Ending.CLOSED, self.optimum.objective
+        statuses = np.where(closed & ~found.bounded, "closed", "bound").astype(object)
+        if objective.priors:
+            rises = objective.log_base(self.point) - objective.log_base(found.points)
+            statuses[closed & (rises > _PRIORS * region.height)] = "prior"
+        statuses[np.isinf(values)], statuses[np.isnan(values)] = "open", "failed"
+        return statuses
 
-    def _ends(self, targets: list[Target], level: float, method: str) -> tuple[Any, list]:
-        if method == "profile":
-            return self._profile_ends(targets, level)[:2]
+    def _split(self, targets: list[Target]) -> list[tuple[Expr, Any]]:
+        expressions = in_coordinates(tuple(t.expression for t in targets), self.coordinates)
+        return list(map(unwrapped, expressions, (t.range for t in targets)))
+
+    def _quantities(self, split: list[tuple[Expr, Any]]) -> Quantities:
+        if all(inner.op is ops.INPUT for inner, _ in split):
+            return Axes(np.array([inner.value for inner, _ in split]), self.coordinates.has_units)
+        inners, outers = zip(*split, strict=True)
+        return Expressions(inners, [outer is not None for outer in outers], len(self.point))
+
+    def _pair(
+        self, region: Region, target: Target, estimate: float, outer: Any, found: Ranges
+    ) -> list[End]:
+        values = outer(found.values) if outer else found.values
+        pair = list(map(End, values.tolist(), self.statuses(region, found, values)))
+        for k, (side, limit) in enumerate(zip((-1, 1), self.limits_of(target), strict=True)):
+            at_box = found.endings[k] == Ending.EDGE and target.element is not None
+            if at_box and target.element in self.coordinates.elements:
+                (at,) = np.flatnonzero(self.coordinates.elements == target.element)
+                at_box = found.values[k] == region.problem.box[k][at]
+            tolerance = 1e-9 if target.range == CORRELATION else 0.0
+            if (
+                at_box
+                or found.endings[k] == Ending.OPEN
+                or estimate == limit
+                or side * (limit - values[k]) <= tolerance
+            ):
+                pair[k] = unclosed(limit)
+        return pair
+
+    def _profile_ends(self, region: Region, targets: list[Target], estimates: np.ndarray) -> list:
+        pairs, split = (
+            [[End(estimate, "closed")] * 2 for estimate in estimates],
+            self._split(targets),
+        )
+        for are_axes in (True, False):
+            own = [
+                k for k, (x, _) in enumerate(split) if x.depends and (x.op is ops.INPUT) == are_axes
+            ]
+            found = region.ranges(self._quantities([split[k] for k in own])) if own else ()
+            for k, ends in zip(own, zip(*found, strict=True), strict=True):
+                pairs[k] = self._pair(region, targets[k], estimates[k], split[k][1], Ranges(*ends))
+        return pairs
+
+    def _ends(
+        self, targets: list[Target], level: float, method: str, budget: float = np.inf
+    ) -> tuple[Any, list]:
         if method == "sandwich":
             return self.sandwich.ends(targets, level)
-        return super()._ends(targets, level, method)
+        if method == "wald" or not len(self.point):
+            return super()._ends(targets, level, method)
+        estimates = self.of(targets)[0]
+        try:
+            with self.exploring(level, "Profiling", budget) as region:
+                return estimates, self._profile_ends(region, targets, estimates)
+        except BetterOptimumError as found:
+            if budget < np.inf:
+                raise
+            self.report_better(found)
+            return estimates, [[FAILED, FAILED]] * len(targets)
 
-    def alternatives(self, level: float) -> list[tuple[Uncertainty, float]]:
-        """A band at a limit is conditional on it. Fits along its profile undo that: each has
-        the part of the likelihood ratio that it has not used to spend on the other parameters."""
-        if level not in self._alternatives:
-            found, radius = [], normal_quantile(level)
-            unusable = self.optimum.problems or self.optimum.objective.dm.effects
-            for limit in () if unusable else self.limits:
-                walk = Walk(self.optimum, variable(PARAMETER, limit.coordinate))
-                for share in (0.3, 0.6, 0.85, 0.999):
-                    with suppress(BetterOptimumError):
-                        if walk.end(-limit.side, (share * radius) ** 2 / 2)[1]:
-                            rest = math.erf(radius * math.sqrt((1 - share**2) / 2))
-                            found.append((self.moved_to(walk.last.point), rest))
-            self._alternatives[level] = found
-        return self._alternatives[level]
+    def is_loose(self, targets: list[Target]) -> np.ndarray:
+        """Which targets depend on a coordinate that is flat, at a limit or barely determined."""
+        found = self.optimum
+        sizes = np.maximum(
+            np.abs(found.point - found.centre) * self.coordinates.has_units, found.typical
+        )
+        sizes = sizes * np.where(self.coordinates.has_units, 1.0, _LOOSE_LOG / LOOSE)
+        loose = found.flat.any(axis=1) | ~(
+            np.hypot.reduce(found.spread, axis=1, initial=0.0) < LOOSE * sizes
+        )
+        loose[[limit.coordinate for limit in found.limits]] = True
+        return np.array(
+            [loose[inputs_of([inner], PARAMETER)].any() for inner, _ in self._split(targets)], bool
+        )
 
-    def moved_to(self, point: np.ndarray) -> Wald:
-        return Wald(self.coordinates, point, self.spread, self.flat)
+    def prompt_intervals(
+        self, targets: list[Target], level: float, budget: float
+    ) -> pd.DataFrame | None:
+        """Profile intervals, if they take no more than a `budget` of work."""
+        try:
+            ends = self._ends(targets, level, "profile", budget)
+        except OutOfWorkError:
+            return None
+        return interval_table([target.name for target in targets], *ends)
 
     def profile(self, target: Target, level: float) -> Profile:
-        ((inner, outer),) = self._split([target])
+        ((inner, outer),) = split = self._split([target])
         if not inner.depends:
             raise InputError(f"{target.name!r} is constant in this fit, so it has no profile.")
-        (estimate,), (ends,), better = self._profile_ends([target], level)
-        radius, stations = normal_quantile(level), []
+        estimates, better, fixed = self.of([target])[0], None, self.coordinates.fixed
         try:
-            if better is None:
-                stations = _quick_trace(self.optimum, inner, radius) or _trace(
-                    self._walk(target, inner, estimate, radius), radius, estimate, target.range
-                )
+            with self.exploring(level, f"Profiling {target.name}") as region:
+                (ends,) = self._profile_ends(region, [target], estimates)
+                values, (points, heights, *_) = trace(region, self._quantities(split))
         except BetterOptimumError as found:
-            better, ends = self._report(target, found.station), [FAILED, FAILED]
-        points = np.reshape([station.point for station in stations], (-1, len(self.point)))
-        curve = pd.DataFrame(
-            self.coordinates.backward(points), columns=self.coordinates.fixed.element_names
-        )
+            better, ends = self.report_better(found), [FAILED, FAILED]
+            values, heights, points = np.zeros(0), np.zeros(0), np.zeros((0, len(self.point)))
+        curve = pd.DataFrame(self.coordinates.backward(points), columns=fixed.element_names)
         curve = curve.drop(columns=["value", "deviance"], errors="ignore")
-        curve.insert(0, "deviance", [max(0.0, 2 * station.rise) for station in stations])
-        curve.insert(0, "value", outer(np.array([station.value for station in stations])))
+        curve.insert(0, "deviance", np.maximum(0.0, 2 * (heights - self.optimum.value)))
+        curve.insert(0, "value", outer(values) if outer else values)
         (lower, lower_status), (upper, upper_status) = ends
         return Profile(
             target.name,
-            estimate,
+            estimates[0],
             lower,
             upper,
             lower_status,
             upper_status,
             level,
-            radius**2,
+            2 * self.threshold.height(level),
             curve,
             better,
         )
-
-
-def _quick_trace(optimum: Optimum, quantity: Expr, radius: float) -> list[Station]:
-    """The ends of ever wider intervals, if all are found and they lie in order."""
-    count = _STATIONS if optimum.objective.has_hessian else _FEW_STATIONS
-    radii = np.linspace(0, _BEYOND * radius, count + 1)[1:]
-    values, points = solve_ends(optimum, [quantity] * count, radii)
-    centre = Walk(optimum, quantity).start
-    low, high = (
-        [
-            Station(value, rise, np.nan, point)
-            for value, rise, point in zip(values[:, k], radii**2 / 2, points[:, k], strict=True)
-        ]
-        for k in (0, 1)
-    )
-    stations = [*low[::-1], centre, *high]
-    return stations if (np.diff([station.value for station in stations]) > 0).all() else []
-
-
-@np.errstate(all="ignore")
-def _trace(walk: Walk, radius: float, estimate: float, ends: tuple[float, float]) -> list[Station]:
-    """Stations across the stretch where the profile changes, to a little past the interval."""
-    centre, height = walk.start, (_BEYOND * radius) ** 2 / 2
-    reaches = [
-        (side * np.inf, False) if estimate == end else walk.end(side, height)
-        for side, end in zip((-1, 1), ends, strict=True)
-    ]
-    for k, side in enumerate((-1, 1)):
-        if np.isfinite(reaches[k][0]):
-            continue
-        # On a side that stays low, go to where the profile has all but levelled off.
-        other = reaches[1 - k][0]
-        if walk.optimum.limits and np.isfinite(other):
-            foot = walk.end(-side, 0.01)[0]
-            if np.isfinite(foot):
-                centre = walk.go(walk.start, foot, abs(foot - walk.start.value) or 1.0, True)
-        width = 3 * abs(centre.value - other) if np.isfinite(other) else walk.scale
-        reaches[k] = (centre.value + side * width / (3 if centre is not walk.start else 1), False)
-    stations = [centre]
-    for reach, _ in reaches:
-        station, span = centre, abs(reach - centre.value) / _STATIONS
-        for value in np.linspace(centre.value, reach, _STATIONS + 1)[1:] if span else ():
-            station = walk.go(station, value, span, thorough=True)
-            if not np.isfinite(station.rise):
-                break
-            stations.append(station)
-    return sorted(stations, key=lambda station: station.value)

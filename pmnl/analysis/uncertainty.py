@@ -18,7 +18,7 @@ class Function(Protocol):
 
     count: int
 
-    def part(self, span: slice) -> "Function": ...
+    def part(self, span: Any) -> "Function": ...
 
     def __call__(self, natural: np.ndarray) -> np.ndarray:
         """Take shape (points, elements) to (points, count)."""
@@ -77,10 +77,6 @@ class Uncertainty(ABC):
     @abstractmethod
     def band(self, function: Function, level: float, ends: tuple[float, float]) -> np.ndarray:
         """Estimates, lower ends and upper ends, for a function confined between `ends`."""
-
-    def alternatives(self, level: float) -> list[tuple["Uncertainty", float]]:
-        """Other fits within the data's reach, each with a level, whose bands a band must cover."""
-        return []
 
     def thinned(self, most: int) -> np.ndarray:
         """Natural elements to average over, shape (points, elements): draws, or the estimate."""

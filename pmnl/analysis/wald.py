@@ -11,8 +11,8 @@ import numpy as np
 from pmnl.analysis.targets import Scalars, Target
 from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces, unclosed
 from pmnl.backend.rows import row_function
-from pmnl.estimators.base import Limit
 from pmnl.parameters.coordinates import Coordinates
+from pmnl.search.limits import Limit
 
 
 def normal_quantile(level: float) -> float:
@@ -29,7 +29,9 @@ def student_quantile(level: float, degrees_of_freedom: float) -> float:
 def runs_away(path: np.ndarray, se: np.ndarray) -> np.ndarray:
     """±1 for each column of three values whose steps are not dying out, and otherwise 0."""
     first, second = np.diff(path, axis=0)
-    material = np.abs(second) > 1e-9 * np.abs(path[2]) + 1e-3 * np.nan_to_num(se, posinf=0.0)
+    material = np.abs(second) > 1e-9 * np.abs(path[2]) + np.minimum(
+        1e-3 * np.nan_to_num(se, posinf=0.0), 0.1 * np.abs(path[2])
+    )
     growing = (first * second > 0) & (np.abs(second) >= 0.7 * np.abs(first)) & material
     return np.where(np.isinf(path[2]), np.sign(path[2]), np.where(growing, np.sign(second), 0))
 

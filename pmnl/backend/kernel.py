@@ -16,16 +16,18 @@ import numpy as np
 
 from pmnl.backend.expressions import DATA, Expr
 from pmnl.backend.jit import compile_function
-from pmnl.backend.program import Listing, program
+from pmnl.backend.program import NUMPY_CALL, NUMPY_ELEMENT, Listing, program
+from pmnl.backend.work import spend
 
-# Rough costs in seconds. They are counted rather than timed, so that a script compiles at the
-# same point, and therefore rounds the same way, each time it runs.
-_NUMPY_CALL, _NUMPY_ELEMENT = 4e-7, 6e-10
+# Rough costs in seconds. They are counted rather than timed, and never carried from one of the
+# user's calls to the next, so a call compiles at the same point and rounds alike each time.
+_COMPILED_CALL, _COMPILED_ELEMENT = 2e-5, 1.5e-10
 _COMPILE_BASE, _COMPILE_STATEMENT = 0.8, 3e-3
 _CALLS_AHEAD = 40
 _THREADED_WORK = 2_000_000  # statements times rows
 _CHUNK_ELEMENTS = 2**20  # of NumPy temporaries alive at once
 _eager: ContextVar[bool] = ContextVar("eager", default=False)
+_spent: ContextVar[dict["Kernel", float] | None] = ContextVar("spent", default=None)
 
 C_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -66,12 +68,25 @@ def in_threads(run: Callable[[tuple[int, int]], None], items: int, worthwhile: b
 
 @contextmanager
 def always_compiled(wanted: bool) -> Iterator[None]:
-    """Within this, a sum's rounding does not depend on how much work the process has done."""
+    """Within this, every sum is compiled, as suits many small jobs of one kind."""
     token = _eager.set(wanted or _eager.get())
     try:
         yield
     finally:
         _eager.reset(token)
+
+
+@contextmanager
+def compiling_when_due(afresh: bool = False) -> Iterator[None]:
+    """Within this, a sum is compiled once its calls have together cost as much as that would.
+
+    Work done `afresh`, such as a result that is kept, neither sees nor adds to the count around it.
+    """
+    token = _spent.set({} if (outer := _spent.get()) is None or afresh else outer)
+    try:
+        yield
+    finally:
+        _spent.reset(token)
 
 
 def compile_kernel(source: str) -> Any:
@@ -92,7 +107,6 @@ class Kernel:
         self.width, self.cost = len(outputs), self.program.length
         self._plain: Any = None
         self._guarded: Any = None
-        self._spent = 0.0
 
     @cached_property
     def compilable(self) -> bool:
@@ -152,6 +166,13 @@ class Kernel:
         addresses = [blocks.bounds.ctypes.data, blocks.columns.ctypes.data]
         return np.array([first, last, blocks.count, blocks.columns.shape[1], *addresses], np.int64)
 
+    def _is_due(self, cost: float) -> bool:
+        """Whether to run compiled, given what this call would cost on NumPy."""
+        spent = {} if (own := _spent.get()) is None else own
+        spent[self] = spent.get(self, 0.0) + cost
+        price = 0.0 if _eager.get() else _COMPILE_BASE + _COMPILE_STATEMENT * self.cost
+        return spent[self] + _CALLS_AHEAD * cost > price and self.compilable
+
     @np.errstate(all="ignore")
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         """Take slots of shape (..., blocks, slots) to sums of shape (..., blocks, outputs)."""
@@ -159,18 +180,14 @@ class Kernel:
         points = int(np.prod(batch)) if batch else 1
         length = self.cost
         work = length * points * blocks.columns.shape[1]
-        if self._plain is None:
-            cost = length * _NUMPY_CALL + work * _NUMPY_ELEMENT
-            self._spent += cost
-            price = 0.0 if _eager.get() else _COMPILE_BASE + _COMPILE_STATEMENT * length
-            if self._spent + _CALLS_AHEAD * cost > price:
-                self.compile()
-        if self._plain is not None:
+        if self._is_due(length * NUMPY_CALL + work * NUMPY_ELEMENT):
+            self.compile()
+            spend(_COMPILED_CALL + work * _COMPILED_ELEMENT)
             out = self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)
             if self._plain is not self._guarded and self._needs_guards(slots, blocks, out):
                 self.address()
                 self._plain = self._guarded
-                return self(slots, blocks)
+                return self._run_compiled(np.ascontiguousarray(slots), blocks, points, work)
             return out
         if blocks.count == 1 and not batch:
             values = self.program(blocks.columns.shape[1:], slots[0], blocks.columns)

@@ -155,8 +155,11 @@ class ProductKernel(Kernel):
         extra = np.array([self._row_address, self._plan.ctypes.data, 0, 0], np.int64)
         return np.append(super().task(blocks, first, last), extra)
 
+    def _is_due(self, cost: float) -> bool:
+        return True  # a recursion cannot run on whole arrays
+
     def __call__(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
-        self.compile()  # a recursion cannot run on whole arrays
+        self.compile()
         return self._carry(slots, blocks) if self._row_address else self._prepared(slots, blocks)
 
     def _prepared(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:

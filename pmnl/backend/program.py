@@ -9,7 +9,10 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.expressions import DATA, NOISE, PARAMETER, Expr, ordered
+from pmnl.backend.work import spend
 
+# Rough costs in seconds: of a call, and of each statement and each of its elements.
+_CALL, NUMPY_CALL, NUMPY_ELEMENT = 2e-5, 4e-7, 6e-10
 _PREFIX = {PARAMETER: "p", DATA: "x", NOISE: "noise"}
 
 
@@ -115,6 +118,7 @@ class Program:
         arrays that broadcast to `shape`.
         """
         out = np.empty((len(self.outputs), *shape))
+        spend(_CALL + self.length * (NUMPY_CALL + NUMPY_ELEMENT * math.prod(shape)))
         noise = ((generator, shape),)
         self._plain(parameters, data, noise, out)
         # Guarding every product would treble the cost, and only a NaN shows that it is needed.

@@ -10,24 +10,14 @@ import numpy as np
 import pandas as pd
 
 from pmnl import collector
-from pmnl.errors import InputError
+from pmnl.errors import InputError, check_choice, check_count
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
+from pmnl.search.limits import Limit
+from pmnl.search.optima import Optima
 
 Values = Mapping[str, Any] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Limit:
-    """A coordinate whose optimum is at an end of its range: the low end if `side` is -1.
-
-    At a bound, `path` is None. Otherwise the end is infinitely far, and `path` holds three points
-    along the way there, each the best for its value of this coordinate.
-    """
-
-    coordinate: int
-    side: int
-    path: np.ndarray | None
+MAX_ITERATIONS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +33,18 @@ class Optimum:
         `limits` and one arbitrary position along each flat direction.
     flat
         A column for each direction along which the objective does not change.
-    typical
-        Each coordinate's least magnitude, for later searches.
+    centre, typical
+        What later searches measure their steps against, as in `Problem`.
+    optima
+        This one, and any others that were found.
+    tried, work
+        The number of starts, and the counted seconds that the whole search took.
     held
         Redundant weights that add nothing to the rest, and that `spread` takes as given.
     kinked
         Whether the objective has no Hessian there, so that `spread` comes from the rows' scores.
     starts
-        If it is the best of several searches, a row for each.
+        For `Multistart`, a row for each search.
     """
 
     objective: Objective
@@ -59,9 +53,13 @@ class Optimum:
     spread: np.ndarray
     flat: np.ndarray
     limits: tuple[Limit, ...]
+    centre: np.ndarray
     typical: np.ndarray
     iterations: int
     problems: tuple[str, ...]
+    optima: Optima
+    tried: int = 1
+    work: float = 0.0
     kinked: bool = False
     held: tuple[int, ...] = ()
     starts: pd.DataFrame | None = None
@@ -125,3 +123,22 @@ class Method(ABC):
 
     @abstractmethod
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Estimate: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimiser(Method):
+    """A method that minimises an objective.
+
+    Parameters
+    ----------
+    search
+        "auto" looks beyond the start's basin, until enough starts agree or about ten seconds' worth
+        of evaluations are spent. "local" makes one search from the start values.
+    """
+
+    max_iterations: int = MAX_ITERATIONS
+    search: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_count("max_iterations", self.max_iterations)
+        check_choice("search", self.search, ["auto", "local"])

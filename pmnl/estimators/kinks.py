@@ -7,7 +7,6 @@ standard errors.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,15 @@ from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, Expr, ordered
 from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.newton import Search, State, equilibrated
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.terms import Term
+from pmnl.search.optima import Optima
+from pmnl.search.problem import Problem
+from pmnl.search.simplex import simplex_search
+from pmnl.search.steps import equilibrated
 
 _CORNERED = ("abs", "sign", "maximum", "minimum")
-_MOST_COORDINATES, _RESTARTS = 30, 60
+_MOST_COORDINATES = 30
 
 
 def _has_kinks(expressions: Iterable[Expr]) -> bool:
@@ -54,34 +56,7 @@ def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     return vectors / np.sqrt(values) if values[0] > 1e-12 else None
 
 
-def simplex_search(search: Search, state: State, axes: np.ndarray, patience: int) -> State:
-    """Nelder–Mead in the span of `axes`, restarted until `patience` runs in a row gain nothing."""
-    from scipy.optimize import minimize
-
-    generator, size, calm = np.random.default_rng(0), axes.shape[1], 0
-    point, value = state.point, state.value
-    for _ in range(_RESTARTS if size else 0):
-        # A simplex collapses onto a ridge, so each restart turns it another way.
-        turned = axes @ np.linalg.qr(generator.standard_normal((size, size)))[0]
-
-        def height(
-            step: np.ndarray, origin: np.ndarray = point, turned: np.ndarray = turned
-        ) -> Any:
-            found = search.function(search.clip(origin + turned @ step), 0)[0]
-            return np.inf if np.isnan(found) else found
-
-        options = {"initial_simplex": np.eye(size + 1, size) / 3**calm, "adaptive": size > 2}
-        options |= {"xatol": 1e-6, "fatol": 1e-9, "maxfev": 1000 * size}
-        result = minimize(height, np.zeros(size), method="Nelder-Mead", options=options)
-        calm = calm + 1 if result.fun > value - 1e-8 else 0
-        if result.fun < value:
-            point, value = search.clip(point + turned @ result.x), float(result.fun)
-        if calm == patience:
-            break
-    return search.at(point)
-
-
-def across_kinks(optimum: Optimum, search: Search) -> Optimum:
+def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
     """Finish without derivatives if a kink explains why `optimum` is no ordinary minimum."""
     objective = optimum.objective
     ordinary = not (optimum.problems or optimum.flat.size)
@@ -89,21 +64,26 @@ def across_kinks(optimum: Optimum, search: Search) -> Optimum:
         return optimum
     if not _has_kinks([objective.base, *_likelihood(objective)]):
         return optimum
-    state = search.at(optimum.point)
+
+    def height(point: np.ndarray) -> float:
+        return float(problem(problem.clip(point[None]), 0)[0][0])
+
+    point, value = optimum.point, optimum.value
     for _ in range(5):
-        if (spread := _spread(objective, state.point)) is None:
+        if (spread := _spread(objective, point)) is None:
             break
-        before, state = state, simplex_search(search, state, spread, patience=3)
-        inside = ((search.lower < state.point) & (state.point < search.upper)).all()
-        if state.value > before.value - 1e-7 and inside:
+        point = problem.clip(simplex_search(height, point, spread, patience=3))
+        before, value = value, height(point)
+        if value > before - 1e-7 and ((problem.lower < point) & (point < problem.upper)).all():
             return replace(
                 optimum,
-                point=state.point,
-                value=state.value,
+                point=point,
+                value=value,
                 spread=spread,
                 flat=spread[:, :0],
                 limits=(),
                 problems=(),
+                optima=Optima.only(point, value),
                 kinked=True,
             )
     return optimum

@@ -7,9 +7,9 @@ import numpy as np
 import pymc as pm
 from pytensor.gradient import NullTypeGradError
 
-from pmnl.errors import InputError, check_count
-from pmnl.estimators.base import Method, Optimum, Values
-from pmnl.estimators.optimiser import LARGE, MAX_ITERATIONS, SAMPLE, minimise
+from pmnl.errors import InputError
+from pmnl.estimators.base import Optimiser, Optimum, Values
+from pmnl.estimators.optimiser import LARGE, SAMPLE, minimise
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import build, storable
@@ -45,18 +45,14 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
 
 
 @dataclass(frozen=True, kw_only=True)
-class MAP(Method):
+class MAP(Optimiser):
     """Maximise the posterior density of the natural values, with no Jacobian.
 
     A parameter with no prior is flat. The mode can lie far from most of the posterior's mass when
     that is skewed; `MCMC` shows the whole.
     """
 
-    max_iterations: int = MAX_ITERATIONS
     priors = True
-
-    def __post_init__(self) -> None:
-        check_count("max_iterations", self.max_iterations)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         self.refuse_effects(dm)
@@ -69,11 +65,11 @@ class MAP(Method):
             return minimise(objective, point, self.max_iterations)
         steps = min(_FIRST_STEPS, self.max_iterations // 2)
         hint, used = _find_map(objective, point, steps) if steps and len(point) else (None, 0)
-        found = minimise(objective, point, self.max_iterations - used, hint)
+        found = minimise(objective, point, self.max_iterations - used, hint, self.search)
         used += found.iterations
-        if used < self.max_iterations and hint is not None:
+        if used < self.max_iterations and hint is not None and found.tried == 1:
             # L-BFGS-B's long first steps can leave the basin that the start values point to.
-            direct = minimise(objective, point, self.max_iterations - used)
+            direct = minimise(objective, point, self.max_iterations - used, search="local")
             if not direct.problems and (found.problems or direct.value < found.value - 1e-6):
                 found, used = direct, used + direct.iterations
         return replace(found, iterations=used)

@@ -5,37 +5,53 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmnl.errors import InputError, check_count
-from pmnl.estimators.base import Method, Optimum, Values
-from pmnl.estimators.optimiser import MAX_ITERATIONS, minimise, new_search, typical_sizes
+from pmnl.backend.kernel import compiling_when_due
+from pmnl.backend.work import Stopwatch
+from pmnl.errors import InputError
+from pmnl.estimators.base import Optimiser, Optimum, Values
+from pmnl.estimators.optimiser import budget_after, minimise
+from pmnl.estimators.pooled import Pooled
+from pmnl.estimators.problems import scaled_problem
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.differences import Secant
 from pmnl.likelihood.integrals import EvenGrid, Gaussian, Rule
 from pmnl.likelihood.marginal import Evaluation, HoleError, Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.spikes import collapsed
+from pmnl.progress import progress
+from pmnl.search.exploration import STEPS
+from pmnl.search.newton import descend
+from pmnl.search.optima import TIED, Optima, distances, levels
 
 _UNITS_FOR_ROUGH = 8  # for each coordinate
 _ROUGH_STEPS = 40
+_TRIAL_TOLERANCE, _PROMISING = 0.1, 5.0  # in the objective, for a start after the first
 _RIDGE = 1.0
+
+
+def _rough_descent(
+    objective: Marginal, start: np.ndarray, by_scores: bool, tolerance: float, steps: int
+) -> tuple[np.ndarray | None, int]:
+    """With the units' squared scores for a Hessian, or else with secants."""
+    problem = scaled_problem(objective, start)
+    problem.function = objective.rough if by_scores else objective
+    with progress() as report:
+        problem.watch = lambda: report("Optimising")
+        state = problem.at(start[None])
+        if not state.finite[0]:
+            return None, 0
+        found = descend(problem, state, tolerance=tolerance, most=steps, secants=not by_scores)
+    return found.states.points[0], int(found.iterations[0])
 
 
 def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
     """With many units or rows, get near the optimum on steps that need no differences."""
-    joint, search = objective.joint, new_search(objective, typical_sizes(objective, start), steps)
-    if not len(start):
+    joint = objective.joint
+    by_scores = joint.pattern.units >= _UNITS_FOR_ROUGH * len(start) and all(
+        p.width for p in joint.parts
+    )
+    if not len(start) or not (by_scores or objective.is_large):
         return None, 0
-    if joint.pattern.units >= _UNITS_FOR_ROUGH * len(start) and all(p.width for p in joint.parts):
-        search.function = objective.rough
-    elif objective.is_large:
-        search.function = Secant(objective)
-    else:
-        return None, 0
-    state = search.at(start)
-    if not state.finite:
-        return None, 0
-    search.calibrate(state)
-    state = search.descend(state, np.ones(len(start), bool), tolerance=1e-5, most=steps)
-    return state.point, steps - search.steps_left
+    return _rough_descent(objective, start, by_scores, 1e-5, steps)
 
 
 def _agrees(objective: Marginal, cold: Evaluation) -> bool:
@@ -74,16 +90,13 @@ def _past_holes(objective: Marginal, start: np.ndarray) -> np.ndarray:
     """Near the optimum of a cruder approximation that has no holes."""
     rule = Gaussian(objective.integral.expected, _RIDGE)
     crude = Marginal(objective.dm, rule, objective.priors, objective.constants, objective.sampling)
-    search = new_search(crude, typical_sizes(crude, start))
-    search.function = crude.rough
-    state = search.at(start)
-    search.calibrate(state)
-    if state.finite:
-        state = search.descend(state, np.ones(len(start), bool), tolerance=1e-2, most=100)
-    return state.point if np.isfinite(objective.evaluate(state.point, None).value) else start
+    point = _rough_descent(crude, start, True, 1e-2, 100)[0]
+    return (
+        point if point is not None and np.isfinite(objective.evaluate(point, None).value) else start
+    )
 
 
-def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
+def _search(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
     """A search that falls into a hole starts once more, from beyond the holes."""
     effects = objective.dm.effects
     assert effects is not None
@@ -108,15 +121,78 @@ def minimise_marginal(objective: Marginal, start: np.ndarray, max_iterations: in
     return replace(_minimise(objective, start, 1), problems=(problem,))
 
 
+def _best_start(objective: Marginal, points: list[np.ndarray]) -> np.ndarray | None:
+    values = [objective.evaluate(x, None).value - objective.log_base(x) for x in points]
+    return points[np.nanargmin(values)] if np.isfinite(values).any() else None
+
+
+def _if_promising(objective: Marginal, start: np.ndarray, best: float) -> np.ndarray | None:
+    """The start, if a few rough steps from it come near the `best` value."""
+    point = _rough_descent(objective, start, False, _TRIAL_TOLERANCE, _ROUGH_STEPS)[0]
+    is_promising = point is not None and objective(point, 0)[0] < best + _PROMISING
+    objective.forget()
+    return start if is_promising else None
+
+
+def _best_of(
+    objective: Marginal, pooled: Pooled, found: list[Optimum], counts: list[int]
+) -> Optimum:
+    points, values = np.array([x.point for x in found]), np.array([x.value for x in found])
+    # Where a search failed, Laplace's approximation may be in a hole, and its value means nothing.
+    barred = collapsed(objective, points, np.ones(len(found), bool))
+    barred |= [bool(x.problems) for x in found]
+    values[barred & ~barred.all()] = np.inf
+    order = np.lexsort(
+        [distances(pooled.problem, points, pooled.start), values > values.min() + TIED]
+    )
+    order = order[np.isfinite(values[order])] if np.isfinite(values).any() else order[:1]
+    numbers = levels(values[order])
+    rows = order[np.unique(numbers, return_index=True)[1]]
+    totals = np.bincount(numbers, np.array(counts)[order]).astype(int)
+    every = Optima(points[rows], values[rows], totals, np.zeros(len(rows), bool))
+    return replace(found[order[0]], optima=every, tried=pooled.tried)
+
+
+def _from_pooled(objective: Marginal, start: np.ndarray, max_iterations: int) -> Optimum:
+    """Search from each promising basin of the pooled fit, and from the start's own."""
+    pooled, watch, budget = Pooled(objective, start), Stopwatch(), np.inf
+    found: list[Optimum] = []
+    counts: list[int] = []
+    for points, count in pooled.basins():
+        point, own = _best_start(objective, points) if watch() < budget else None, objective
+        if point is not None and found:
+            own, best = objective.afresh(), min(np.inf if x.problems else x.value for x in found)
+            point = _if_promising(own, point, best)
+        if point is not None:
+            found.append(_search(own, point, max_iterations))
+            counts.append(count)
+            budget = min(budget, watch() + budget_after(watch()))
+    return (
+        _best_of(objective, pooled, found, counts)
+        if found
+        else _search(objective, start, max_iterations)
+    )
+
+
+@np.errstate(all="ignore")
+def minimise_marginal(
+    objective: Marginal, start: np.ndarray, max_iterations: int, search: str = "auto"
+) -> Optimum:
+    watch, at_median = Stopwatch(), Objective.__call__(objective, start, 1)
+    is_global = search == "auto" and max_iterations > STEPS and len(start) > 0
+    is_global &= (
+        np.isfinite(at_median[0] + at_median[1].sum()) and not objective.coordinates.redundant.any()
+    )
+    with progress(), compiling_when_due():
+        found = (_from_pooled if is_global else _search)(objective, start, max_iterations)
+    return replace(found, work=watch())
+
+
 @dataclass(frozen=True, kw_only=True)
-class MarginalMethod(Method):
+class MarginalMethod(Optimiser):
     """With `priors`, their log-density is added to the marginal log-likelihood, as in `MAP`."""
 
     priors: bool = False
-    max_iterations: int = MAX_ITERATIONS
-
-    def __post_init__(self) -> None:
-        check_count("max_iterations", self.max_iterations)
 
     @abstractmethod
     def integral(self, dm: DataModel) -> Rule:
@@ -127,6 +203,10 @@ class MarginalMethod(Method):
             raise InputError("`priors=True` needs a prior on at least one parameter.")
         if dm.effects is None:  # nothing to integrate, so every approximation is exact
             plain = Objective(dm, self.priors, constants)
-            return minimise(plain, plain.starting_point(start), self.max_iterations)
+            return minimise(
+                plain, plain.starting_point(start), self.max_iterations, search=self.search
+            )
         objective = Marginal(dm, self.integral(dm), self.priors, constants)
-        return minimise_marginal(objective, objective.starting_point(start), self.max_iterations)
+        return minimise_marginal(
+            objective, objective.starting_point(start), self.max_iterations, self.search
+        )

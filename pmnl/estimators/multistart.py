@@ -1,6 +1,7 @@
 """The best optimum from many start values."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 import pandas as pd
 
 from pmnl.errors import InputError, check_count
-from pmnl.estimators.base import Method, Optimum, Values
+from pmnl.estimators.base import Method, Optimiser, Optimum, Values
+from pmnl.estimators.problems import scaled_problem
 from pmnl.estimators.starts import spread_starts
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.spikes import collapsed
 from pmnl.runner import Result, check_jobs, run
+from pmnl.search.optima import SAME, Optima, distances, levels
 
 MOST_STARTS = 100_000
-_SAME = 2e-3  # in the objective: twice what the verdict on one search allows
+_COLLAPSED = "An SD collapsed onto a few values."
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class _Search:
     def __call__(self, start: Values, seed: int) -> tuple[float, str, np.ndarray]:
         found = self.optimum(start)
         natural = found.objective.coordinates.backward(found.point)
-        return found.value, " ".join(found.problems), natural
+        is_spike = (
+            not found.problems
+            and collapsed(found.objective, found.point[None], np.ones(1, bool))[0]
+        )
+        return found.value, _COLLAPSED if is_spike else " ".join(found.problems), natural
 
 
 def _table(results: list[Result], objective: Objective) -> pd.DataFrame:
@@ -42,19 +50,16 @@ def _table(results: list[Result], objective: Objective) -> pd.DataFrame:
         *(r.value or (np.nan, r.problem, blank) for r in results), strict=True
     )
     table = pd.DataFrame({"objective": values, "optimum": 0, "problem": problems})
-    number, level = 0, -np.inf
-    for start, value in table["objective"][table["problem"] == ""].sort_values().items():
-        if value > level + _SAME:
-            number, level = number + 1, value
-        table.loc[start, "optimum"] = number
+    converged = table["problem"] == ""
+    table.loc[converged, "optimum"] = 1 + levels(table["objective"][converged].to_numpy())
     estimates = pd.DataFrame(np.array(natural), columns=objective.fixed.element_names)
     table = table.join(estimates.rename(columns=lambda k: k + "_" * (k in table))).rename_axis(
         "start"
     )
     # Within an optimum the order is the starts' own, as the values differ only by rounding.
-    levels = table.groupby("optimum")["objective"].transform("min")
+    least = table.groupby("optimum")["objective"].transform("min")
     return table.loc[
-        levels.where(table["optimum"] > 0, table["objective"]).sort_values(kind="stable").index
+        least.where(table["optimum"] > 0, table["objective"]).sort_values(kind="stable").index
     ]
 
 
@@ -106,10 +111,9 @@ class Multistart(Method):
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         objective = Objective(dm, self.method.priors, constants)
-        generator, search = (
-            np.random.default_rng(self.random_seed),
-            _Search(self.method, dm, constants),
-        )
+        generator, local = np.random.default_rng(self.random_seed), self.method
+        if isinstance(local, Optimiser):
+            local = replace(local, search="local")
         point = objective.starting_point(start)
         natural = spread_starts(objective, point, self.starts, self.ranges or {}, generator)
         free = objective.coordinates.free_parameters
@@ -121,12 +125,36 @@ class Multistart(Method):
             ),
         ]
         results = run(
-            search, starts, "Multistart", n_jobs=self.n_jobs, progressbar=self.progressbar
+            _Search(local, dm, constants),
+            starts,
+            "Multistart",
+            n_jobs=self.n_jobs,
+            progressbar=self.progressbar,
         )
         if all(result.error for result in results):
             raise results[0].error or AssertionError
         table = _table(results, objective)
-        converged = table[table["optimum"] == 1]
-        best = (converged if len(converged) else table).index[0]
-        # Its search is repeated here, as a worker would otherwise send the data back with each one.
-        return replace(search.optimum(starts[best]), starts=table)
+        ends = objective.coordinates.forward(table.iloc[:, 3:].to_numpy())
+        away = distances(scaled_problem(objective, point), ends, point)
+        best = np.lexsort([away * (table["optimum"] == 1), table["optimum"] != 1])[0]
+        # The best search is repeated here, or a worker would send the data back with each.
+        found = _Search(local, dm, constants).optimum(starts[table.index[best]])
+        if local != self.method:  # more starts must never do worse than the method alone
+            with suppress(InputError):
+                alone = _Search(self.method, dm, constants).optimum(start)
+                if not alone.problems and (found.problems or alone.value < found.value - SAME):
+                    found = alone
+        return replace(found, optima=_optima(found, table, ends), tried=self.starts, starts=table)
+
+
+def _optima(found: Optimum, table: pd.DataFrame, points: np.ndarray) -> Optima:
+    """The winner, and a point for each optimum in the table that is worse."""
+    numbers, values = table["optimum"].to_numpy(), table["objective"].to_numpy()
+    worse = (numbers > 0) & (values > found.value + SAME)
+    rows, counts = np.unique(numbers[worse], return_index=True, return_counts=True)[1:]
+    return Optima(
+        np.vstack([found.point, points[worse][rows]]),
+        np.append(found.value, values[worse][rows]),
+        np.append(max(1, ((numbers > 0) & ~worse).sum()), counts),
+        np.zeros(1 + len(rows), bool),
+    )

@@ -1,119 +1,160 @@
-"""The search for a minimum, and the verdict on it, which every optimising method shares."""
+"""The search for a minimum, which every optimising method shares."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from pmnl.errors import listing
-from pmnl.estimators.base import Limit, Optimum
+from pmnl.backend.kernel import compiling_when_due
+from pmnl.backend.work import Stopwatch
+from pmnl.estimators.base import MAX_ITERATIONS, Optimum
+from pmnl.estimators.candidates import Spread
 from pmnl.estimators.kinks import across_kinks
-from pmnl.estimators.newton import Search, State, equilibrated, newton_step, single_threaded_blas
-from pmnl.estimators.probes import Settled, settle, tangent
+from pmnl.estimators.problems import scaled_problem
 from pmnl.estimators.release import release
 from pmnl.estimators.training import train
+from pmnl.estimators.verdict import conclude
+from pmnl.likelihood.magnitudes import Magnitudes, magnitudes
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
+from pmnl.search.exploration import STEPS, descents, explore
+from pmnl.search.limits import settle
+from pmnl.search.newton import descend
+from pmnl.search.optima import SAME, Ends, Optima, blur_at, distinct, ends_of
+from pmnl.search.problem import Problem, States, joined, single_threaded_blas
+from pmnl.search.region import CHEAP
 
-MAX_ITERATIONS = 5000
-# On data with almost no noise, rounding alone keeps the squared Newton decrement near 1e-4.
-_CONVERGED = 1e-3
-# Past this many observations, the search starts on a sample of them.
+# Past this many observations, a search starts on a sample of them; and a global one, past the next.
 LARGE, SAMPLE = 100_000, 8_000
+_EXPLORED, _EXPLORED_SAMPLE = 3000, 800
+_SECONDS, _SHARE_OF_LOCAL = 10.0, 0.5  # the work that a global search may add, whichever is more
+_FINALISTS, _CLOSE = 3, 1.0  # optima that are converged fully, if this near to the best
+_PROPOSALS, _PLAUSIBLE = 3, 10.0  # a stand-in's optima that are tried, if this near to its best
 
 
-def new_search(objective: Objective, typical: np.ndarray, steps: int = MAX_ITERATIONS) -> Search:
-    has_units, observations = objective.coordinates.has_units, objective.dm.nobs
-    return Search(objective, *objective.box, has_units, typical, observations, steps)
+def budget_after(local_work: float) -> float:
+    return max(_SECONDS, _SHARE_OF_LOCAL * local_work)
 
 
-def typical_sizes(objective: Objective, start: np.ndarray) -> np.ndarray:
-    return np.where(objective.coordinates.has_units, 0.1 * np.abs(start), 1.0)
+def _first_state(objective: Objective, problem: Problem, start: np.ndarray) -> States:
+    """Raises if no search can begin at `start`. What needs no search is set at once."""
+    points = problem.clip(start[None])
+    if problem.inner is not None and problem.solved.any():
+        state = problem.at(problem.inner.solve(points, None))
+        if state.finite[0] and np.isfinite(objective(start, 0)[0]):
+            return state
+    state = problem.at(points)
+    if not state.finite[0]:
+        objective.refuse_start(start, [part[0] for part in state[1:]])
+    if objective.dispersions.any() and objective.has_hessian and objective.dm.nobs <= LARGE:
+        # With a residual SD of the wrong size, the first steps would go astray to offset it.
+        state = descend(problem, state, ~objective.dispersions, tolerance=0.1, most=100).states
+    return state
 
 
-def _problems(search: Search, state: State, moving: np.ndarray, names: np.ndarray) -> list[str]:
-    if not moving.any():
-        return []
-    hessian = state.hessian[moving][:, moving]
-    step, decrement, convex = newton_step(state.gradient[moving], hessian)
-    values, vectors = equilibrated(hessian)
-    spent = search.steps_left <= 0
-    if decrement < _CONVERGED and values[0] > 1e-15 and not spent:
-        return []
-    sizes = search.magnitudes(state.point)[moving]
-    weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
-    along = listing(names[moving][weakest > 0.2 * weakest.max()])
-    pulled = listing([names[moving][np.argmax(np.abs(step) / sizes)]])
-    if spent:
-        return [f"The search used all of `max_iterations`; {pulled} was still moving."]
-    if decrement >= _CONVERGED and (convex or values[0] > -1e-6):
-        return [
-            f"The search stopped where the objective still falls, most of all along {pulled}. The "
-            "likelihood may be unbounded, not smooth, or undefined just beyond: try other start "
-            "values, bounds or a log scale."
-        ]
-    if not convex:
-        return [f"The search stopped at no minimum: the curvature along {along} is negative."]
-    return [
-        f"The objective has no measurable curvature along {along}, though it is not flat. "
-        "Centre the covariates, or replace a step in the formulas by a smooth function."
-    ]
+def survey(
+    objective: Objective, problem: Problem, start: np.ndarray, sizes: Magnitudes, hints: np.ndarray
+) -> Ends:
+    """Where searches end from the `start`, from `hints` and from candidates, in that order."""
+    watch = Stopwatch()
+    problem.at(start[None])
+    cost, states = watch(), _first_state(objective, problem, start)
+    if len(hints):
+        hinted = problem.at(problem.clip(hints))
+        states = joined([states, hinted.take(hinted.finite)])
+    candidates, known = Spread(objective, problem, start, sizes), None
+    if cost > CHEAP:
+        known = ends_of(problem, descend(problem, states, tolerance=1e-4, most=5 * STEPS))
+    return explore(problem, candidates, states, known, cost, budget_after(watch()))
 
 
-def _conclude(search: Search, objective: Objective, found: Settled, iterations: int) -> Optimum:
-    state, limits, flat = found.state, found.limits, found.flat
-    coordinates, point = objective.coordinates, state.point
-    moving = ~coordinates.redundant
-    moving[[*flat, *limits]] = False
-    if search.boxed:
-        # The slope by an SD is 0 at 0, so the search only approaches that bound.
-        close = 1e-6 * np.fmin(np.abs(state.hessian.diagonal()) ** -0.5, search.magnitudes(point))
-        for bound in (search.lower, search.upper):
-            point = np.where(moving & (np.abs(point - bound) < close), bound, point)
-        for i in np.flatnonzero(
-            moving & ((point <= search.lower) | (point >= search.upper))
-        ).tolist():
-            limits[i] = Limit(i, 1 if point[i] >= search.upper[i] else -1, None)
-            moving[i] = False
-        for i, limit in limits.items():
-            if abs(point[i]) >= coordinates.clamp[i]:  # the clamp stands for infinity
-                back = np.outer([4, 2, 0], limit.side * (np.arange(len(point)) == i))
-                limits[i] = replace(limit, path=point - back)
-    problems = _problems(search, state, moving, np.array(coordinates.names))
-    if not problems and (vague := [coordinates.names[i] for i in found.vague if moving[i]]):
-        problems.append(
-            f"The objective is almost level along {listing(vague)}, but neither flat nor at a "
-            "limit that could be confirmed. The data may not determine it."
-        )
-    spread = np.zeros((len(point), int(moving.sum())))
-    if moving.any():
-        values, vectors = equilibrated(state.hessian[moving][:, moving])
-        spread[moving] = vectors / np.sqrt(values) if values[0] > 0 else np.nan
-    directions = np.zeros((len(point), len(flat)))
-    for k, i in enumerate(flat):
-        direction = tangent(state, i, moving)
-        effects = np.abs(direction) * np.sqrt(np.abs(state.hessian.diagonal()))
-        direction[moving & (effects <= 1e-6 * effects.max())] = 0.0
-        directions[:, k] = direction * search.magnitudes(point)[i]
-    return Optimum(
-        objective=objective,
-        point=point,
-        value=state.value,
-        spread=spread,
-        flat=directions,
-        limits=tuple(limits.values()),
-        typical=search.typical,
-        iterations=iterations,
-        problems=tuple(problems),
+def proposals(optima: Optima, margin: float = _PLAUSIBLE) -> Optima:
+    """The optima of a cheaper objective that are worth a search on the real one."""
+    return optima.take(
+        np.flatnonzero(~optima.twins & (optima.values < optima.values[0] + margin))[:_PROPOSALS]
     )
 
 
-def _head_start(objective: Objective, start: np.ndarray, steps: int) -> Optimum | None:
-    """On large data, the optimum of a sample, if it is an ordinary one."""
-    if objective.dm.nobs <= LARGE or objective.dm.effects:
-        return None
-    options = (objective.priors, objective.constants, objective.sampling)
-    rough = minimise(Objective(objective.dm.thinned(SAMPLE), *options), start, steps)
-    return None if rough.problems or rough.limits or rough.flat.size else rough
+def _by_sample(
+    objective: Objective, problem: Problem, start: np.ndarray, steps: int, search: str
+) -> tuple[Ends, np.ndarray, int]:
+    """On large data, search a sample and go on from its optima. Also gives the number of starts
+    behind each end, and in all."""
+    rows = SAMPLE if objective.dm.nobs > LARGE else _EXPLORED_SAMPLE
+    at_start = objective(start, 0)[0]
+    if not np.isfinite(at_start):
+        objective.refuse_start(start, [at_start])
+    rough = minimise(objective.thinned(rows), start, steps, search=search)
+    proposed = proposals(rough.optima)
+    states, counts = problem.at(proposed.points), proposed.counts
+    states, counts = states.take(states.finite), counts[states.finite]
+    if (
+        rough.problems
+        or rough.limits
+        or rough.flat.size
+        or not states.values.min(initial=np.inf) < at_start
+    ):
+        states, counts = (
+            joined([_first_state(objective, problem, start), states]),
+            np.append(1, counts),
+        )
+    elif len(counts) == 1:
+        # What the sample found needs no second look, and its twins are twins of the whole.
+        points = np.concatenate([states.points, rough.optima.points[rough.optima.twins]])
+        _, values, _, hessians = states.take(np.zeros(len(points), int))
+        true, used = np.ones(len(points), bool), np.full(len(points), rough.iterations)
+        ends = Ends(points, values, hessians, used, true, true, ~true)
+        return ends, np.append(counts, rough.optima.counts[rough.optima.twins]), rough.tried
+    return descents(problem, states, np.inf, lambda: False), counts, max(rough.tried, counts.sum())
+
+
+def _finalists(problem: Problem, ends: Ends, start: np.ndarray, most: int) -> Ends:
+    """Converge the few that could still win."""
+    optima, chosen = distinct(problem, ends, start)
+    close = (optima.values < optima.values[0] + _CLOSE) | ~ends.settled[chosen]
+    rows = chosen[close & ~optima.twins][:_FINALISTS]
+    if len(rows) > 1:
+        found = descend(problem, problem.at(ends.points[rows]), tolerance=1e-7, most=min(most, 200))
+        polished = ends_of(problem, found)
+        sound = polished.isolated | (problem.rounding(polished.points) < 1e-3)
+        polished.iterations[:] += ends.iterations[rows]
+        for whole, part in zip(ends, polished, strict=True):
+            whole[rows[sound]] = part[sound]
+    return ends
+
+
+def _judge(objective: Objective, problem: Problem, state: States, used: int, most: int) -> Optimum:
+    """Converge from one state, and give the verdict."""
+    if objective.coordinates.redundant.any():
+        state, used = train(problem, state, most)
+    found = settle(problem, state, most - used)
+    found.iterations += used
+    optimum = conclude(objective, problem, found, found.iterations >= most)
+    if objective.coordinates.redundant.any():
+        return release(optimum, problem, found.state, found.iterations >= most)
+    return across_kinks(optimum, problem) if found.iterations < most else optimum
+
+
+def _best_of(
+    objective: Objective,
+    problem: Problem,
+    start: np.ndarray,
+    ends: Ends,
+    counts: np.ndarray,
+    most: int,
+) -> Optimum:
+    ends = Ends(*(part.repeat(counts, axis=0) for part in ends)) if counts.max() > 1 else ends
+    if len(ends.values) > 1 and objective.dm.nobs <= LARGE:
+        problem.blur = blur_at(problem, ends.leaders(1)[0])
+        ends = _finalists(problem, ends, start, most)
+    optima, chosen = distinct(problem, ends, start)
+    state, used = problem.at(optima.points[:1]), int(ends.iterations[chosen[0]])
+    optimum = _judge(objective, problem, state, min(used, most - 1), most)
+    optima.points[0], optima.values[0] = optimum.point, optimum.value
+    optima.twins[:] &= (
+        not (optimum.flat.size or optimum.limits)
+        and abs(ends.values[chosen[0]] - optimum.value) < SAME
+    )
+    return replace(optimum, optima=optima)
 
 
 @np.errstate(all="ignore")
@@ -122,25 +163,36 @@ def minimise(
     start: np.ndarray,
     max_iterations: int = MAX_ITERATIONS,
     hint: np.ndarray | None = None,
+    search: str = "auto",
 ) -> Optimum:
-    """Find a minimum and judge it. The search begins at `hint` if that is better than `start`."""
-    search = new_search(objective, typical_sizes(objective, start), max_iterations)
-    with progress() as report, single_threaded_blas(len(start)):
-        search.on_step = lambda: report(f"Optimising: step {max_iterations - search.steps_left}")
-        if rough := _head_start(objective, start, max_iterations):
-            hint, search.steps_left = rough.point, max_iterations - rough.iterations
-        state = None if hint is None else search.at(search.clip(hint))
-        if state is None or not (state.finite and (rough or state.value < objective(start, 0)[0])):
-            state = search.at(start)
-        if not state.finite:
-            objective.refuse_start(start, [np.array(state.value), state.gradient, state.hessian])
-        state = train(objective, search, state)
-        if state.point is start and objective.spread_only.any():
-            # With a residual SD of the wrong size, the first steps would go astray to offset it.
-            state = search.descend(state, objective.spread_only, tolerance=0.1)
-        search.calibrate(state)
-        found = settle(search, state, ~objective.coordinates.redundant)
-    optimum = _conclude(search, objective, found, max_iterations - search.steps_left)
-    if objective.coordinates.redundant.any():
-        return release(optimum, search, found.state)
-    return across_kinks(optimum, search) if search.steps_left > 0 else optimum
+    """Find a minimum and judge it.
+
+    A "local" search begins at `start`, or at `hint` if that is better. By default searches begin at
+    both, and wherever else an optimum could be. Learned weights have too many optima for that.
+    """
+    coordinates, watch, nobs = objective.coordinates, Stopwatch(), objective.dm.nobs
+    is_global = search == "auto" and len(start) > 0 and max_iterations > STEPS
+    is_global &= objective.has_hessian and not coordinates.redundant.any()
+    with progress() as report, single_threaded_blas(len(start)), compiling_when_due():
+        sizes = magnitudes(objective, start) if is_global else None
+        problem, tried = scaled_problem(objective, start, sizes), 1
+        problem.watch = lambda: report("Optimising")
+        is_global &= (
+            not getattr(problem.inner, "is_linear", False) and not objective.dispersions.all()
+        )
+        hints = start[None][:0] if hint is None else hint[None]
+        if nobs > (_EXPLORED if is_global else LARGE) and objective.has_hessian and len(start):
+            ends, counts, tried = _by_sample(
+                objective, problem, start, max_iterations, "auto" if is_global else "local"
+            )
+            optimum = _best_of(objective, problem, start, ends, counts, max_iterations)
+        elif is_global and sizes is not None:
+            ends = survey(objective, problem, start, sizes, hints)
+            tried = len(ends.values)
+            optimum = _best_of(objective, problem, start, ends, np.ones(tried, int), max_iterations)
+        else:
+            state = problem.at(problem.clip(hints)) if len(hints) else None
+            if state is None or not (state.finite[0] and state.values[0] < objective(start, 0)[0]):
+                state = _first_state(objective, problem, start)
+            optimum = _judge(objective, problem, state, 0, max_iterations)
+    return replace(optimum, tried=tried if is_global else 1, work=watch())

@@ -7,42 +7,54 @@ import numpy as np
 from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal import MarginalMethod
-from pmnl.likelihood.clusters import has_one_long_tail
+from pmnl.likelihood.clusters import has_long_tails
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import EvenGrid, Quadrature
+from pmnl.likelihood.integrals import EvenGrid, Quadrature, Stretched
 from pmnl.likelihood.marginal import Marginal
-from pmnl.likelihood.nodes import LONG_TAIL_NODES
 
-MOST_POINTS = 100_000
-_DEFAULT_NODES = {1: 25, 2: 13, 3: 9, 4: 5, 5: 4}
-# By the number of effects, the nodes to move on to when fewer prove too few.
-_FINER_NODES = {1: (101, 201, 401, 801), 2: (25, 101, 201), 3: (17, 33), 4: (9, 13), 5: (6, 9)}
+MOST_HERMITE_NODES, MOST_POINTS = 100, 100_000
+# By the number of effects: the nodes to start with, and those to move on to if they are too few.
+_HERMITE_NODES = {1: (25,), 2: (13, 25), 3: (9, 17, 33), 4: (5, 9, 13), 5: (4, 6, 9)}
+_STRETCHED_NODES = {1: (61, 121, 241, 481, 961), 2: (25, 41, 71, 141), 3: (15, 25, 41)}
+_FEWEST_NODES = 3
 # A change in the log-likelihood that is too small to move an interval's end by 1% of its width.
 _SETTLED = 0.02
 _DEFAULT_EVEN_NODES = {1: 241, 2: 61}
 
 
-def _choose_nodes(dm: DataModel, nodes: int | None, defaults: dict[int, int]) -> int:
+def _width(dm: DataModel) -> int:
     assert dm.effects is not None
     if len(dm.effects.groups) > 1:
         raise InputError("Quadrature needs a single grouping. Use Laplace() or MCMC().")
-    width = len(dm.effects.groups[0].positions)
-    nodes = nodes or defaults.get(width, 3)
-    if nodes**width > MOST_POINTS:
+    return len(dm.effects.groups[0].positions)
+
+
+def _checked(nodes: int, width: int, most: int) -> int:
+    if nodes > most or nodes**width > MOST_POINTS:
         raise InputError(
-            f"{nodes} nodes for {width} effects exceed the limit of {MOST_POINTS:,} points. Use "
-            "fewer nodes, or Laplace()."
+            f"{nodes} nodes for {width} effects exceed the limit of {most:,} nodes and "
+            f"{MOST_POINTS:,} points. Use fewer nodes, or Laplace()."
         )
     return nodes
 
 
+def _ladder(dm: DataModel) -> list[Quadrature]:
+    """Ever finer rules. Even a normal effect's density can have a long tail, given the data."""
+    width = _width(dm)
+    hermite = _HERMITE_NODES.get(width) or [_checked(_FEWEST_NODES, width, MOST_HERMITE_NODES)]
+    stretched = _STRETCHED_NODES.get(width, ())
+    if stretched and has_long_tails(dm):
+        return list(map(Stretched, stretched))
+    return [*map(Quadrature, hermite), *(Stretched(n) for n in stretched if n > 2 * hermite[-1])]
+
+
 @np.errstate(all="ignore")
-def _change_with(nodes: int, found: Optimum) -> float:
-    """How far another number of nodes moves the log-likelihood at an optimum."""
+def _change_with(rule: Quadrature, found: Optimum) -> float:
+    """How far another rule moves the log-likelihood at an optimum."""
     objective = found.objective
     assert isinstance(objective, Marginal)
     joint, at = objective.joint, objective.evaluation(found.point)
-    other = Quadrature(nodes)(joint, objective.shared(found.point), at.modes, order=0)
+    other = rule(joint, objective.shared(found.point), at.modes, order=0)
     return abs(other.values[joint.seen].sum() - at.value)
 
 
@@ -58,10 +70,9 @@ def _onward(found: Optimum, start: Values) -> Values:
 class GHQuadrature(MarginalMethod):
     """Integrate each level's effects on a grid centred and scaled at their mode.
 
-    There are `nodes` along each effect, and one node is `Laplace`. Up to 100 are Gauss–Hermite's;
-    more reach far into the tails. By default it starts with 25 for one effect (101 if that is not
-    normal), 13 for two, 9 for three, 5 for four, 4 for five and otherwise 3. With up to five, it
-    then fits again with more for as long as more change the log-likelihood by over 0.02.
+    `nodes` is the number of Gauss–Hermite nodes along each effect, and one node is `Laplace`. By
+    default it takes more nodes, and fits again, for as long as more change the log-likelihood by
+    over 0.02. Those are stretched far into the tails if an effect is not normal.
 
     A distant second mode can still be missed; `GridQuadrature` covers it.
     """
@@ -74,26 +85,37 @@ class GHQuadrature(MarginalMethod):
             check_count("nodes", self.nodes)
 
     def integral(self, dm: DataModel) -> Quadrature:
-        defaults = {1: LONG_TAIL_NODES} if has_one_long_tail(dm) else _DEFAULT_NODES
-        return Quadrature(_choose_nodes(dm, self.nodes, defaults))
+        if self.nodes is None:
+            return _ladder(dm)[0]
+        return Quadrature(_checked(self.nodes, _width(dm), MOST_HERMITE_NODES))
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         found = super().estimate(dm, start, constants)
-        if self.nodes is not None or not isinstance(found.objective, Marginal):
-            return found
-        first, width = self.integral(dm).nodes, found.objective.joint.pattern.width
-        finer = [nodes for nodes in _FINER_NODES.get(width, ()) if nodes > first]
-        for nodes in finer:
-            if not (gap := _change_with(nodes, found)) > _SETTLED:
+        finer = _ladder(dm)[1:] if self.nodes is None and dm.effects else []
+        for rule in finer:
+            if not (gap := _change_with(rule, found)) > _SETTLED:
                 break
-            if nodes == finer[-1]:
+            if rule is finer[-1]:
                 unsettled = (
-                    f"The quadrature has not settled: {nodes} nodes change the log-likelihood by "
-                    f"{gap:.2g}. Raise `nodes`, or use MCMC()."
+                    f"The quadrature has not settled: {rule.nodes} nodes change the log-likelihood "
+                    f"by {gap:.2g}. Use MCMC()."
                 )
                 return replace(found, problems=(unsettled, *found.problems))
-            found = replace(self, nodes=nodes).estimate(dm, _onward(found, start), constants)
+            found = _ByRule(**vars(self), rule=rule).estimate(dm, _onward(found, start), constants)
         return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ByRule(GHQuadrature):
+    """The same settings, with one rule and no check of it."""
+
+    rule: Quadrature
+
+    def integral(self, dm: DataModel) -> Quadrature:
+        return self.rule
+
+    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
+        return MarginalMethod.estimate(self, dm, start, constants)
 
 
 @dataclass(frozen=True)
@@ -119,7 +141,8 @@ class GridQuadrature(MarginalMethod):
                 "GridQuadrature serves one or two effects that are normal, log-normal or flows. "
                 "Use GHQuadrature() or MCMC()."
             )
-        return EvenGrid(_choose_nodes(dm, self.nodes, _DEFAULT_EVEN_NODES))
+        width = _width(dm)
+        return EvenGrid(_checked(self.nodes or _DEFAULT_EVEN_NODES[width], width, MOST_POINTS))
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         found = super().estimate(dm, start, constants)

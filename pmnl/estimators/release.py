@@ -13,9 +13,10 @@ from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, variables
 from pmnl.errors import listing
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.newton import Search, State, equilibrated
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.terms import ChainTerm, Term
+from pmnl.search.problem import Problem, States
+from pmnl.search.steps import equilibrated
 
 # A weight is determined if, given those before it, its standard error is under ten times its size
 # and its curvature is more than rounding.
@@ -81,29 +82,29 @@ def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> 
 
 
 @np.errstate(all="ignore")
-def release(optimum: Optimum, search: Search, state: State) -> Optimum:
+def release(optimum: Optimum, problem: Problem, state: States, spent: bool) -> Optimum:
     """Restate an optimum that was judged with the weights held, with the weights free.
 
     The covariance is the exact inverse Hessian of the other coordinates and the weights that are
     determined. The remaining weights are `held`, as a regression drops its aliased columns.
     """
-    objective, hessian = optimum.objective, state.hessian
+    objective, point, hessian = optimum.objective, state.points[0], state.hessians[0]
     weights = objective.coordinates.redundant
-    if search.steps_left <= 0:
+    if spent:
         owners = listing(dict.fromkeys(np.array(objective.coordinates.owners)[weights]))
-        problem = (
+        said = (
             f"The search used all of `max_iterations` while the weights of {owners} still improved "
             "the fit, perhaps by following the noise. Use fewer weights, or MAP() with a tighter "
             "prior on them, or raise `max_iterations`."
         )
-        optimum = replace(optimum, problems=(problem,))
+        optimum = replace(optimum, problems=(said,))
     if np.isnan(optimum.spread).any():
         return optimum
-    sizes, curvature = search.magnitudes(state.point), np.abs(hessian.diagonal())
+    sizes, curvature = problem.sizes(point), np.abs(hessian.diagonal())
     floor = np.where(weights, _ROUNDING * curvature + _DETERMINED / sizes**2, 1e-15 * curvature)
     others, rest = optimum.spread.any(axis=1), hessian.copy()
     _eliminate(rest, weights, floor)
-    mimicked = _mimicked(objective, state.point, others & (rest.diagonal() < _SUSPECT * curvature))
+    mimicked = _mimicked(objective, point, others & (rest.diagonal() < _SUSPECT * curvature))
     others[list(mimicked)], rest = False, hessian.copy()
     kept = _eliminate(rest, others, floor) | _eliminate(rest, weights, floor)
     spread = np.zeros((len(kept), kept.sum()))

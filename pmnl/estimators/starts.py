@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pmnl.errors import InputError
-from pmnl.estimators.optimiser import new_search, typical_sizes
+from pmnl.estimators.candidates import around, within
+from pmnl.estimators.problems import scaled_problem
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.prior_draws import draw_prior, proper_prior
 from pmnl.parameters.base import as_numbers
@@ -51,17 +52,10 @@ def _around(objective: Objective, start: np.ndarray, uniform: np.ndarray) -> np.
     """From a fifth of each value's size away to some tens of times it, a different reach each."""
     from scipy.special import ndtri
 
-    search = new_search(objective, typical_sizes(objective, start))
-    if (start == 0).any():
-        search.calibrate(search.at(start))
-    sizes = np.where(start == 0, 3 * search.typical, np.abs(start))
+    sizes = np.where(start == 0, 3 * scaled_problem(objective, start).typical, np.abs(start))
     steps = np.linspace(_NEAREST, _FARTHEST, len(uniform))[:, None] * ndtri(uniform)
-    points = start + np.where(objective.coordinates.has_units, sizes * np.sinh(steps), 1.5 * steps)
-    low, high = objective.box
-    # Past a bound, come as much nearer to it as the step was long.
-    for bound, beyond in ((low, points <= low), (high, points >= high)):
-        points = np.where(beyond, bound + (start - bound) * np.exp(-np.abs(steps)), points)
-    return points
+    points = around(start, sizes, objective.coordinates.has_units, steps)
+    return within(points, start, objective.box, steps)
 
 
 def _from_priors(objective: Objective, count: int, generator: np.random.Generator) -> np.ndarray:

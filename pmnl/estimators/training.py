@@ -1,16 +1,17 @@
 """The search among redundant weights, such as a neural network's.
 
 Many sets of weights give one function. The objective has valleys that are flat or nearly so, often
-with no lowest point, and probing each would take minutes to learn nothing. So the weights are
+with no lowest point, and following each would take minutes to learn nothing. So the weights are
 trained until the objective levels off, and held while the other parameters get the usual verdict.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pmnl.estimators.newton import Search, State, noise
-from pmnl.likelihood.objective import Objective
+from pmnl.search.newton import descend
+from pmnl.search.problem import Problem, States, noise
 
 # Training has levelled off when this many steps together gain less than this much for each
 # coordinate, counting at least 20. A weight that fits only noise gains a thousand times as much.
@@ -18,16 +19,22 @@ _WINDOW, _LEVELLED = 100, 5e-4
 _NEWTON_STEPS, _NEWTON_GAIN = 10, 0.1
 
 
-def _line_search(objective: Objective, search: Search, state: State, step: np.ndarray) -> State:
+class _Place(NamedTuple):
+    point: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
+def _line_search(problem: Problem, place: _Place, step: np.ndarray) -> _Place:
     """Bisect for a length that meets the weak Wolfe conditions, which a kink does not defeat."""
-    short, long, length, best = 0.0, np.inf, 1.0, state
+    short, long, length, best = 0.0, np.inf, 1.0, place
     for _ in range(40):
-        point = search.clip(state.point + length * step)
-        value, gradient = objective(point, 1)
-        expected = state.gradient @ (point - state.point)
-        if value < state.value + 1e-4 * min(expected, 0.0) and np.isfinite(value + gradient.sum()):
-            best, short = State(point, float(value), gradient, state.hessian), length
-            if gradient @ (point - state.point) >= 0.9 * expected:
+        point = problem.clip(place.point + length * step)
+        (value,), (gradient,) = problem(point[None], 1)
+        expected = place.gradient @ (point - place.point)
+        if value < place.value + 1e-4 * min(expected, 0.0) and np.isfinite(value + gradient.sum()):
+            best, short = _Place(point, float(value), gradient), length
+            if gradient @ (point - place.point) >= 0.9 * expected:
                 break
         else:
             long = length
@@ -35,54 +42,51 @@ def _line_search(objective: Objective, search: Search, state: State, step: np.nd
     return best
 
 
-def _quasi_newton(objective: Objective, search: Search, state: State) -> np.ndarray:
+def _quasi_newton(problem: Problem, state: States, most: int) -> tuple[np.ndarray, int]:
     """BFGS within the box. A Hessian costs as much as a gradient for each weight, so none is used.
 
     SciPy's has no bounds, and stops at a kink; its limited-memory form crawls along these valleys.
     """
-    history, inverse, pressed = [state.value], None, search.pressed(state)
-    levelled = _LEVELLED * max(20, len(state.point))
-    while search.steps_left > 0:
-        before, pressed = pressed, search.pressed(state)
-        slope, fresh = np.where(pressed, 0.0, state.gradient), inverse is None
+    place = _Place(state.points[0], state.values[0], state.gradients[0])
+    history, inverse, pressed = [place.value], None, problem.pressed(place.point, place.gradient)
+    levelled = _LEVELLED * max(20, problem.size)
+    while len(history) <= most:
+        before, pressed = pressed, problem.pressed(place.point, place.gradient)
+        slope, fresh = np.where(pressed, 0.0, place.gradient), inverse is None
         if inverse is None or (before != pressed).any():
-            sizes = search.magnitudes(state.point)
+            sizes = problem.sizes(place.point)
             inverse = np.diag(0.3 * sizes**2 / np.linalg.norm(slope * sizes))
-        found = _line_search(objective, search, state, -inverse @ slope)
-        if state.value - found.value < noise(state.value):
+        found = _line_search(problem, place, -inverse @ slope)
+        if place.value - found.value < noise(place.value):
             if fresh:
                 break
             inverse = None
             continue
-        step = found.point - state.point
-        change = np.where(pressed, 0.0, found.gradient - state.gradient)
+        step = found.point - place.point
+        change = np.where(pressed, 0.0, found.gradient - place.gradient)
         if (bend := step @ change) > 0:
             image = inverse @ change
             half = np.outer(step / bend, (1 + change @ image / bend) / 2 * step - image)
             inverse += half + half.T
-        state = found
-        search.steps_left -= 1
-        search.on_step()
-        history.append(state.value)
-        if len(history) > _WINDOW and history[-_WINDOW] - state.value < levelled:
+        place = found
+        history.append(place.value)
+        if len(history) > _WINDOW and history[-_WINDOW] - place.value < levelled:
             break
-    return state.point
+    return place.point, len(history) - 1
 
 
-def train(objective: Objective, search: Search, state: State) -> State:
-    """If there are redundant weights, move every coordinate until the objective levels off."""
-    weights = objective.coordinates.redundant
-    if not weights.any():
-        return state
-    search.calibrate(state)
-    search.typical[weights] = 1.0
-    while search.steps_left > 0:
-        state = search.at(_quasi_newton(objective, search, state))
+def train(problem: Problem, state: States, most: int) -> tuple[States, int]:
+    """Move the `fixed` weights too, until the objective levels off. Also gives the steps taken."""
+    problem.typical[problem.fixed] = 1.0
+    free, used = replace(problem, fixed=np.zeros_like(problem.fixed)), 0
+    while used < most:
+        point, steps = _quasi_newton(free, state, most - used)
+        state, used = free.at(point[None]), used + steps
         # Gradients alone can stall on a saddle. One Hessian, kept for a few steps, shows a way off.
-        stale = replace(search, function=lambda z, h=state.hessian: [*objective(z, 1), h])
-        moved = stale.descend(state, np.ones_like(weights), most=_NEWTON_STEPS)
-        search.steps_left = stale.steps_left
-        if not state.value - moved.value > _NEWTON_GAIN:
-            return state if moved is state else search.at(moved.point)
-        state = moved
-    return state
+        stale = replace(free, function=lambda z, _, h=state.hessians: [*problem(z, 1), h.copy()])  # type: ignore[misc]
+        moved = descend(stale, state, most=min(_NEWTON_STEPS, most - used))
+        used += int(moved.iterations[0])
+        if not state.values[0] - moved.states.values[0] > _NEWTON_GAIN:
+            return free.at(moved.states.points) if moved.iterations[0] else state, used
+        state = moved.states
+    return state, used

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -129,13 +130,17 @@ class Fit(Summarised):
         """For `Multistart`, each search from best to worst: its `objective`, the number of its
         `optimum` (0 if it failed, with the `problem`), and its estimates."""
         if not isinstance(self.estimate, Optimum) or self.estimate.starts is None:
-            raise InputError("This fit had one start. Use nl.Multistart(method) for several.")
+            raise InputError(
+                "This fit had one start of yours. See `fit.optima`, or use nl.Multistart."
+            )
         return self.estimate.starts.copy()
 
     @property
     def optima(self) -> pd.DataFrame:
-        """For `Multistart`, each distinct optimum and how many `starts` reached it."""
-        return report.optima(self.starts)
+        """Each distinct optimum that the search found, and how many `starts` reached it."""
+        if not isinstance(self.estimate, Optimum):
+            raise InputError("Draws have no optima. Fit by an optimiser, such as MAP().")
+        return report.optima(self.estimate)
 
     def conf_int(
         self,
@@ -186,20 +191,24 @@ class Fit(Summarised):
         outcome: str | None = None,
         level: str = "individual",
         probability: float = 0.95,
+        method: str | None = None,
     ) -> pd.DataFrame:
-        """`estimate`, `lower` and `upper` for each row of `frame`, by default the fitted data.
+        """`estimate`, `lower`, `upper` and the ends' statuses for each row of `frame`, by default
+        the fitted data.
 
         Parameters
         ----------
         interval
-            "curve" for the mean itself, by the delta method or from the draws; or "observation"
-            for a new measurement.
+            "curve" for the mean itself, or "observation" for a new measurement.
         outcome
             An outcome, whose mean before any censoring is predicted, or a named quantity.
         level
             With random effects, "individual" uses each known level's own, and "population" puts
             them at their median, as for any unseen level. A column `level` says which was used.
             An observation interval then includes the variation between levels.
+        method
+            For an optimum, "profile" (the default) reads the band from the likelihood region, and
+            "wald" is the delta method, which is quicker and misleads on weak data.
         """
         if not isinstance(level, str):
             raise InputError(
@@ -209,7 +218,7 @@ class Fit(Summarised):
         check_choice("interval", interval, ["curve", "observation"])
         check_fraction("probability", probability)
         return prediction.predict(
-            self.dm, self.uncertainty, frame, outcome, interval, probability, level
+            self.dm, self.uncertainty, frame, outcome, interval, probability, level, method
         )
 
     def simulate(self, random_seed: Any = None) -> pd.DataFrame:
@@ -315,6 +324,10 @@ class Fit(Summarised):
 
     def summary(self) -> Summary:
         """The verdict, then the estimates with 95% intervals."""
+        return deepcopy(self._summary)
+
+    @cached_property
+    def _summary(self) -> Summary:
         summary = report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
         if self.dm.effects is None:
             return summary

@@ -15,24 +15,59 @@ from pmnl.estimators.base import Draws, Estimate, Method, Optimum
 from pmnl.fit.inference_data import power_scaling
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.importance import Sampled
+from pmnl.search.optima import SAME, levels
+from pmnl.search.ranges import BetterOptimumError
 
-_MOST_PROFILED = 30  # free parameters; past this, a summary's profiles would keep users waiting
-_MOST_MARGINAL_WORK = 200_000  # the same with random effects: observations × parameters²
+# A summary's profiles may take this many seconds of work, or as many as the fit took.
+_PROMPT = 0.45
 _SENSITIVE = 0.05
 _MOST_COLUMNS = 10
 _STATUS = {
     "open": "the data set no limit on that side",
-    "bound": "the end is a bound, not the data's",
-    "prior": "the prior's edge sets the end, not the data",
+    "bound": "a bound sets the end, not the data",
+    "prior": "the prior sets the end more than the data do",
     "failed": "the end could not be found",
 }
 
 
-def _estimates(estimate: Estimate, uncertainty: Profiled | Posterior, method: str) -> pd.DataFrame:
+def _intervals(
+    estimate: Estimate, uncertainty: Profiled | Posterior
+) -> tuple[str, pd.DataFrame, list[str]]:
+    """The kind of interval that a summary can afford, those intervals, and what to say of them."""
+    objective, kind = estimate.objective, uncertainty.interval_methods[0]
+    said: list[str] = []
+    targets = [t for t in select(objective.dm.model, None) if t.name not in objective.constants]
+    if isinstance(uncertainty, Profiled) and kind == "profile" and not estimate.problems:
+        try:
+            ends = uncertainty.prompt_intervals(
+                targets, 0.95, max(_PROMPT, uncertainty.optimum.work)
+            )
+            if ends is not None:
+                return kind, ends, said
+            said = [
+                "Profile intervals would take longer than the fit; `fit.conf_int()` gives them."
+            ]
+        except BetterOptimumError as found:
+            gain = uncertainty.optimum.value - found.value
+            said = [
+                f"There is a better optimum, by at least {gain:.3g}. `fit.conf_int()` says where."
+            ]
+    kind = "wald" if kind == "profile" else kind
+    ends = uncertainty.intervals(targets, 0.95, kind)
+    if isinstance(uncertainty, Profiled) and said:
+        loose = uncertainty.is_loose(targets)
+        ends.loc[loose, ["lower", "upper"]] = np.nan
+        ends.loc[loose, ["lower_status", "upper_status"]] = ""
+        if loose.any():
+            said.append(f"A Wald interval would mislead for {', '.join(ends.index[loose])}.")
+    return kind, ends, said
+
+
+def _estimates(
+    estimate: Estimate, uncertainty: Profiled | Posterior, ends: pd.DataFrame
+) -> pd.DataFrame:
     model, constants = estimate.objective.dm.model, estimate.objective.constants
     table = estimate_table(model, uncertainty)
-    targets = [target for target in select(model, None) if target.name not in constants]
-    ends = uncertainty.intervals(targets, 0.95, method).reindex(table.index)
     fixed = model.fixed_effects
     hidden = (k for k, p in fixed.parameters.items() if p.redundant and not p.calculate_se)
     table = table.drop([weight for k in hidden for weight in fixed.element_names[fixed.spans[k]]])
@@ -62,12 +97,50 @@ def _sensitivity(draws: Draws) -> tuple[dict[str, pd.DataFrame], list[str]]:
     return {"Power-scaling sensitivity": table.round(3)}, notes
 
 
-def optima(starts: pd.DataFrame) -> pd.DataFrame:
+def optima(found: Optimum) -> pd.DataFrame:
     """A row for each distinct optimum, with the number of `starts` that reached it."""
-    groups = starts[starts["optimum"] > 0].drop(columns="problem").groupby("optimum")
-    table = groups.first()
-    table.insert(1, "starts", groups.size(), allow_duplicates=True)
+    if found.starts is not None:
+        groups = (
+            found.starts[found.starts["optimum"] > 0].drop(columns="problem").groupby("optimum")
+        )
+        table = groups.first()
+        table.insert(1, "starts", groups.size(), allow_duplicates=True)
+        return table
+    points, values, counts, _ = found.optima
+    numbers, objective = levels(np.maximum(values, found.value)), found.objective
+    rows = np.unique(numbers, return_index=True)[1]
+    names = [
+        name + "_" * (name in ("objective", "starts")) for name in objective.fixed.element_names
+    ]
+    table = pd.DataFrame(
+        objective.coordinates.backward(points[rows]),
+        pd.RangeIndex(1, len(rows) + 1, name="optimum"),
+        names,
+    )
+    table.insert(0, "starts", np.bincount(numbers, counts).astype(int))
+    table.insert(0, "objective", values[rows])
     return table
+
+
+def _reach(found: Optimum) -> list[str]:
+    """How far the search went, and any optimum that fits in just the same way."""
+    points, values, counts, twins = found.optima
+    coordinates, same = found.objective.coordinates, values < found.value + 5 * SAME
+    if coordinates.redundant.any():
+        return ["One local search: learned weights have many optima, and `seed` picks among them."]
+    if found.tried == 1:
+        return []
+    agreeing = int(counts[same].sum())
+    lines = [f"Best of {found.tried:,} starts; {agreeing:,} agree{'s' * (agreeing == 1)}."]
+    if agreeing == 1:
+        lines[0] += " A better optimum may have been missed: try other start values, or Multistart."
+    for twin in points[twins & same][:1]:
+        own, other = coordinates.backward(np.array([found.point, twin]))
+        names = found.objective.fixed.element_names
+        differing = np.flatnonzero(np.abs(other - own) > 1e-2 * np.abs(own))[:_MOST_COLUMNS]
+        where = ", ".join(f"{names[k]} = {other[k]:.3g}" for k in differing)
+        lines.append(f"The same fit is also at {where}. The intervals leave that optimum out.")
+    return lines
 
 
 def _search_verdict(starts: pd.DataFrame, value: float) -> list[str]:
@@ -81,6 +154,8 @@ def _search_verdict(starts: pd.DataFrame, value: float) -> list[str]:
         if others
         else f"Of {len(starts):,} starts, {best:,} reached this optimum and {failed:,} failed."
     ]
+    if value < starts["objective"][number == 1].min() - SAME:
+        return [f"None of the {len(starts):,} starts did as well as the method's own search."]
     if best == 1:
         lines.append("As only one did, a better optimum may have been missed. Use more starts.")
     if (least := starts["objective"].min()) < value - 0.01:
@@ -102,20 +177,19 @@ def summarise(
         f"NOT CONVERGED. {' '.join(estimate.problems)}" if estimate.problems else "Converged."
     ]
     facts: dict[str, Any] = {"observations": dm.nobs, **criteria}
-    kind = uncertainty.interval_methods[0]
+    kind, ends, notes = _intervals(estimate, uncertainty)
     tables: dict[str, pd.DataFrame] = {}
-    notes = [f"No outcome uses {name}." for name in dm.model.unused]
+    notes += [f"No outcome uses {name}." for name in dm.model.unused]
     if isinstance(estimate, Optimum):
-        size = len(estimate.point)
-        slow = size > _MOST_PROFILED or (dm.effects and size**2 * dm.nobs > _MOST_MARGINAL_WORK)
-        kind = "wald" if estimate.problems or slow else kind
         if estimate.kinked:
             notes.append("The optimum is at a kink, where standard errors are rough.")
         facts["iterations"] = estimate.iterations
-        if estimate.starts is not None:
+        if estimate.starts is None:
+            verdict += _reach(estimate)
+        else:
             verdict += _search_verdict(estimate.starts, estimate.value)
-            tables["Distinct optima"] = optima(estimate.starts).iloc[:, :_MOST_COLUMNS]
-    table = _estimates(estimate, uncertainty, kind)
+            tables["Distinct optima"] = optima(estimate).iloc[:, :_MOST_COLUMNS]
+    table = _estimates(estimate, uncertainty, ends)
     if isinstance(uncertainty, Profiled):
         unlimited = table.index[(table["lower"] == -np.inf) & (table["upper"] == np.inf)]
         verdict += uncertainty.findings(list(unlimited) if kind == "profile" else [])

@@ -1,7 +1,7 @@
 """A method and its estimate as storable values, keyed by names and not by positions."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,16 +9,22 @@ import numpy as np
 
 import pmnl
 from pmnl.errors import InputError, ModelError, listing
-from pmnl.estimators.base import Draws, Estimate, Limit, Method, Optimum
+from pmnl.estimators.base import Draws, Estimate, Method, Optimum
 from pmnl.fit import stored_frames
 from pmnl.fit.stored_frames import Record
 from pmnl.fit.stored_values import is_storable
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import EvenGrid, Gaussian, Quadrature, Rule
+from pmnl.likelihood.integrals import EvenGrid, Gaussian, Quadrature, Rule, Stretched
 from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.search.limits import Limit
+from pmnl.search.optima import Optima
 
-_GRIDS: dict[str, Any] = {"gauss-hermite": Quadrature, "even grid": EvenGrid}
+_GRIDS: dict[str, Any] = {
+    "stretched": Stretched,
+    "gauss-hermite": Quadrature,
+    "even grid": EvenGrid,
+}
 
 
 def _setting(value: Any) -> Any:
@@ -139,6 +145,12 @@ def store(estimate: Estimate) -> Record:
             {"coordinate": names[limit.coordinate], "side": int(limit.side), "path": limit.path}
             for limit in estimate.limits
         ],
+        "search": {
+            "centre": estimate.centre,
+            "optima": estimate.optima._asdict(),
+            "tried": int(estimate.tried),
+            "work": float(estimate.work),
+        },
         "held": [names[k] for k in estimate.held],
         "iterations": int(estimate.iterations),
         "kinked": bool(estimate.kinked),
@@ -196,17 +208,26 @@ def restore(dm: DataModel, record: Record) -> Estimate:
         for limit in record["limits"]
         for path in [None if limit["path"] is None else limit["path"][:, order]]
     )
-    return Optimum(
-        objective,
-        point,
-        record["value"],
-        spread,
-        flat,
-        limits,
-        typical,
-        record["iterations"],
-        problems,
-        record["kinked"],
-        tuple(map(names.index, record["held"])),
-        None if record["starts"] is None else stored_frames.restore(record["starts"]),
+    starts = None if record["starts"] is None else stored_frames.restore(record["starts"])
+    found = Optimum(
+        objective=objective,
+        point=point,
+        value=record["value"],
+        spread=spread,
+        flat=flat,
+        limits=limits,
+        centre=np.zeros(len(point)),
+        typical=typical,
+        iterations=record["iterations"],
+        problems=problems,
+        optima=Optima.only(point, record["value"]),
+        tried=1 if starts is None else len(starts),
+        kinked=record["kinked"],
+        held=tuple(map(names.index, record["held"])),
+        starts=starts,
     )
+    if not (search := record.get("search")):  # it is optional, and then there was one search
+        return found
+    optima = Optima(**search["optima"])
+    optima = optima._replace(points=optima.points[:, order])
+    return replace(found, **search | {"centre": search["centre"][order], "optima": optima})

@@ -11,13 +11,13 @@ from pmnl.backend.program import program
 from pmnl.data.groups import Grouping
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian, Quadrature, Rule
+from pmnl.likelihood.integrals import Gaussian, Quadrature, Rule, Stretched
 from pmnl.likelihood.modes import Joint, adder
-from pmnl.likelihood.nodes import LONG_TAIL_NODES
 from pmnl.models.chain import ChainOutcome
 
 Columns = tuple[Hashable, ...]
 _NODES = {1: 11, 2: 5, 3: 3}  # by the number of effects, for an integral at each of many draws
+_STRETCHED_NODES = {1: 41, 2: 21}
 
 
 def has_chain(dm: DataModel) -> bool:
@@ -40,18 +40,18 @@ def observed_rows(dm: DataModel) -> np.ndarray:
     return np.unique(np.concatenate([found.rows for found in dm.observations.values()]))
 
 
-def has_one_long_tail(dm: DataModel) -> bool:
-    """Whether the model has one scalar effect, whose tails may be longer than a normal's."""
-    effects = list(dm.model.graph.effects.values())
-    return sum(effect.size for effect in effects) == 1 and not effects[0].is_normal
+def has_long_tails(dm: DataModel) -> bool:
+    """Whether any effect's tails may be longer than a normal's."""
+    return not all(effect.is_normal for effect in dm.model.graph.effects.values())
 
 
 def rule_for_draws(dm: DataModel) -> Rule:
     """The best integral that is cheap enough to repeat a thousand times."""
     groups = dm.effects.groups if dm.effects else []
-    nodes = _NODES.get(len(groups[0].positions)) if len(groups) == 1 else None
-    nodes = LONG_TAIL_NODES if has_one_long_tail(dm) else nodes
-    return Quadrature(nodes) if nodes else Gaussian()
+    width = len(groups[0].positions) if len(groups) == 1 else 0
+    if has_long_tails(dm) and width in _STRETCHED_NODES:
+        return Stretched(_STRETCHED_NODES[width])
+    return Quadrature(_NODES[width]) if width in _NODES else Gaussian()
 
 
 def _linked(groupings: list[Grouping]) -> np.ndarray:

@@ -137,17 +137,18 @@ class Quadrature:
 
     nodes: int
     expected: ClassVar[bool] = False
+    stretched: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
-        return f"{self.nodes}-node quadrature"
+        return f"{self.nodes}-node{' stretched' * self.stretched} quadrature"
 
     def __call__(
         self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
     ) -> Integral:
         factor = joint.curved(modes)
         root, width = factor.root, len(factor.root)
-        grid = standard_grid(self.nodes, width)
+        grid = standard_grid(self.nodes, width, self.stretched)
         mass, slopes, moment = _sum_nodes(joint, shared, modes, modes.effects, root, *grid, order)
         # The derivative of a Cholesky factor keeps one triangle, and half of the diagonal.
         pull = np.einsum("kib,ijb->kjb", root, moment) - np.eye(width)[..., None]
@@ -155,6 +156,13 @@ class Quadrature:
         weights = -np.einsum("kib,klb,ljb->ijb", root, (pull + pull.swapaxes(0, 1)) / 2, root)
         values = modes.values + gaussian_volume(joint, factor) - mass
         return Integral(values, weights.ravel(), slopes)
+
+
+@dataclass(frozen=True)
+class Stretched(Quadrature):
+    """The same on nodes that lie ever further apart, for tails that are longer than a normal's."""
+
+    stretched: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)

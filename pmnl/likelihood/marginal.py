@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from pmnl.backend.composite import Composite
+from pmnl.backend.kernel import always_compiled
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
+from pmnl.backend.work import spend
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.differences import DifferencedHessian
@@ -19,6 +21,7 @@ from pmnl.likelihood.objective import Objective, in_coordinates
 
 _WIDEST = 25.0  # a standard normal effect's variance given the data, which should shrink it
 _LARGE = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
+_WORK = 6e-4  # seconds, for Python's part in an evaluation
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,14 @@ class Marginal(Objective):
         self._best = np.inf
         self.is_large = dm.nobs >= _LARGE
         self._hessian = DifferencedHessian(self.box, self.coordinates.has_units, self.is_large)
-        if self.is_large:
-            for part in self.joint.parts[: len(dm.terms)]:
-                part.compile()
 
     def __reduce__(self) -> tuple:
         state = {name: vars(self)[name] for name in ("anchor", "frozen", "cold", "_hessian")}
         return Marginal, (self.dm, self.integral, self.priors, self.constants, self.sampling), state
+
+    def afresh(self) -> "Marginal":
+        """The same function, with no memory of any search."""
+        return Marginal(self.dm, self.integral, self.priors, self.constants, self.sampling)
 
     def shared(self, point: np.ndarray) -> list[np.ndarray]:
         values = program(self._shared).at(point)
@@ -95,7 +99,12 @@ class Marginal(Objective):
 
     def evaluate(self, point: np.ndarray, near: Evaluation | None) -> Evaluation:
         """Search for the modes from those of a `near` evaluation, or else from zero."""
-        with np.errstate(all="ignore"), self.joint.pattern.threads():
+        spend(_WORK)
+        with (
+            np.errstate(all="ignore"),
+            self.joint.pattern.threads(),
+            always_compiled(self.is_large),
+        ):
             return self._evaluate(point, None if near is None else near.guess(point))
 
     def _evaluate(self, point: np.ndarray, guess: np.ndarray | None) -> Evaluation:
@@ -147,7 +156,7 @@ class Marginal(Objective):
     def value(self, point: np.ndarray) -> tuple[float, Modes]:
         """The negative log-likelihood alone, and the modes."""
         joint, shared = self.joint, self.shared(point)
-        with np.errstate(all="ignore"), joint.pattern.threads():
+        with np.errstate(all="ignore"), joint.pattern.threads(), always_compiled(self.is_large):
             modes = joint.search(shared, self.anchor.guess(point) if self.anchor else None)
             values = self.integral(joint, shared, modes, order=0).values[joint.seen]
         return np.inf if modes.failed.any() else float(values.sum()), modes
@@ -180,9 +189,12 @@ class Marginal(Objective):
             results[2] = self._hessian(change, found.point, results[1], prior[2], not self.frozen)
         return results[: order + 1]
 
-    def rough(self, point: np.ndarray) -> list[np.ndarray]:
+    def rough(self, points: np.ndarray, order: int = 2) -> list[np.ndarray]:
         """The same with the units' squared scores for a Hessian (Berndt, Hall, Hall and Hausman
         1974), which costs nothing more and is close when units are many and the optimum is near."""
+        return [np.array(part) for part in zip(*map(self._rough, points), strict=True)][: order + 1]
+
+    def _rough(self, point: np.ndarray) -> list[np.ndarray]:
         found, prior = self._at(point)
         centred = found.scores[:-1] - found.scores[:-1].mean(axis=0) / 2
         return [

@@ -1,19 +1,19 @@
-"""Quadrature nodes for a density that has been centred at its mode and scaled by its curvature."""
+"""Quadrature nodes for a density that has been centred at its mode and scaled by its curvature.
+
+Gauss–Hermite nodes reach only twice the root of their number. Stretched ones also cover a long
+tail, such as that of a Gamma effect's logarithm or of Student's t.
+"""
 
 from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
-# Gauss–Hermite nodes reach only twice the root of their number, so past this more of them gain
-# little against a long tail, such as that of a Gamma effect's logarithm or of Student's t.
-MOST_HERMITE_NODES = 100
-LONG_TAIL_NODES = MOST_HERMITE_NODES + 1
 _REACH_PER_SQUARED_NODE = 0.05  # SDs: 500 for 101 nodes, which are then 0.14 apart at the mode
 
 
-def _line(nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    if nodes <= MOST_HERMITE_NODES:
+def _line(nodes: int, stretched: bool) -> tuple[np.ndarray, np.ndarray]:
+    if not stretched:
         line, weights = np.polynomial.hermite_e.hermegauss(nodes)
         return line, np.log(weights / weights.sum()) + line**2 / 2
     # The trapezoid rule in t, where z = sinh t. More nodes make it both finer and longer.
@@ -23,8 +23,8 @@ def _line(nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @lru_cache(maxsize=8)
-def standard_grid(nodes: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def standard_grid(nodes: int, width: int, stretched: bool) -> tuple[np.ndarray, np.ndarray]:
     """Points, and the logs of weights under which ``exp(-z'z / 2)`` sums to 1."""
-    line, log_weights = _line(nodes)
+    line, log_weights = _line(nodes, stretched)
     index = np.array(list(product(range(nodes), repeat=width)))
     return line[index], log_weights[index].sum(axis=1)

@@ -1,16 +1,27 @@
 """The function that optimisers minimise and samplers explore."""
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from pmnl.backend.composite import Composite
-from pmnl.backend.expressions import PARAMETER, ZERO, Expr, inputs_of, substitute, total, variables
+from pmnl.backend.expressions import (
+    PARAMETER,
+    ZERO,
+    Expr,
+    constant,
+    inputs_of,
+    substitute,
+    total,
+    variables,
+)
 from pmnl.backend.program import program
 from pmnl.errors import DataError, InputError, listing
+from pmnl.likelihood.centres import dispersion_elements
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.dynamics import unsolved
 from pmnl.parameters.coordinates import Coordinates
 
 
@@ -21,14 +32,23 @@ def in_coordinates(expressions: tuple[Expr, ...], coordinates: Coordinates) -> t
     return substitute(expressions, dict(zip(elements, coordinates.natural, strict=True)))
 
 
+@lru_cache(maxsize=256)
+def _with_effects_at(
+    expressions: tuple[Expr, ...], first: int, count: int, value: float
+) -> tuple[Expr, ...]:
+    return substitute(
+        expressions, dict.fromkeys(variables(PARAMETER, count, first), constant(value))
+    )
+
+
 @lru_cache(maxsize=64)
-def _spread_only(outcomes: tuple, coordinates: Coordinates) -> np.ndarray:
-    used = [outcome.location_elements() for outcome in outcomes]
-    spread = np.zeros(coordinates.size, bool)
-    if None not in used:
-        spread[:] = True
-        spread[inputs_of([coordinates.natural[k] for ks in used for k in ks], PARAMETER)] = False
-    return spread
+def _dispersions(outcomes: tuple, coordinates: Coordinates) -> np.ndarray:
+    spread, natural = dispersion_elements(outcomes), coordinates.natural
+    own, others = (
+        inputs_of([x for k, x in enumerate(natural) if (k in spread) == wanted], PARAMETER)
+        for wanted in (True, False)
+    )
+    return np.isin(np.arange(coordinates.size), list(set(own) - set(others)))
 
 
 class Objective:
@@ -81,9 +101,27 @@ class Objective:
         return [-part for part in self.log_density(point, order)]
 
     @cached_property
-    def spread_only(self) -> np.ndarray:
+    def dispersions(self) -> np.ndarray:
         """Which coordinates, such as a residual SD, move no outcome's centre."""
-        return _spread_only(tuple(self.dm.model.outcomes.values()), self.coordinates)
+        return _dispersions(tuple(self.dm.model.outcomes.values()), self.coordinates)
+
+    def restate(self, expressions: tuple[Expr, ...], effects: float = 0.0) -> tuple[Expr, ...]:
+        """A row's expressions in the coordinates, with each standardised effect at one value."""
+        first = self.fixed.size
+        held = _with_effects_at(expressions, first, self.dm.model.graph.size - first, effects)
+        return in_coordinates(held, self.coordinates)
+
+    def terms(self, points: np.ndarray) -> np.ndarray:
+        """For each point, the log-likelihood of each independent part, and then the log-prior."""
+        natural, effects = self.coordinates.backward(points), self.dm.effects
+        long = np.array([effects.long(x) for x in natural]) if effects else natural
+        return np.column_stack(
+            [*(term.pointwise(long) for term in self.dm.terms), self.log_base(points)]
+        )
+
+    def thinned(self, rows: int) -> "Objective":
+        """A stand-in with about that many observations."""
+        return Objective(self.dm.thinned(rows), self.priors, self.constants, self.sampling)
 
     def log_base(self, points: np.ndarray) -> np.ndarray:
         """The part of the log-density that is not likelihood: priors and Jacobian."""
@@ -124,17 +162,20 @@ class Objective:
         if all(np.isfinite(part).all() for part in parts):
             return
         natural = self.coordinates.backward(point)
-        names = self.fixed.element_names
+        names, long = (
+            self.fixed.element_names,
+            self.dm.effects.long(natural) if self.dm.effects else natural,
+        )
         for term in self.dm.terms:
-            values = term.pointwise(self.dm.effects.long(natural) if self.dm.effects else natural)
+            values = term.pointwise(long)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
                 used = [k for k in inputs_of(term.expressions, PARAMETER) if k < len(names)][:8]
                 chained = len(term.units) < len(term.rows)
                 hint = (
                     " Its probabilities must sum to 1, and allow the observed sequence." * chained
                 )
-                if self.dm.model.graph.systems and np.isnan(values[bad[0]]):
-                    hint += " Its differential equations may have no solution there."
+                again = partial(term.pointwise, long)
+                hint += unsolved(self.dm.features, self.dm.table, term.units[bad[0]], again)
                 raise DataError(
                     f"At the start values, the log-likelihood of {term.outcome.name!r} is "
                     f"{values[bad[0]]} {self.dm.table.place(term.units[bad[0]])}"

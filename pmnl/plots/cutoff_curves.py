@@ -12,7 +12,7 @@ from pmnl.errors import InputError
 from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
 from pmnl.plots.cutoff_axes import check_study, choose_cutoffs, cutoff_label
-from pmnl.plots.series import Series, choose_individuals, individual_title
+from pmnl.plots.series import Series, choose_individuals, curve_of, individual_title
 from pmnl.studies.cutoff_result import CutoffStudy
 
 _BANDS = {0.95: "#CCE3F0", 0.5: "#80B8D8"}
@@ -67,7 +67,7 @@ def plot_cutoff_curves(
     if individual is None and series.is_smooth(series.rows):
         rows, whose = series.rows, ""
     whole, at, _ = series.design(rows)
-    last = study.fits[study.cutoffs[-1]].predict(whole, outcome=series.name)["estimate"]
+    last = curve_of(study.fits[study.cutoffs[-1]], whole, series.name)
     values = series.values[rows]
     scale = [*values, *(last if study.truth is None else study.truth.predict(whole, series.name))]
     log = (
@@ -79,7 +79,7 @@ def plot_cutoff_curves(
     entries: dict[str, Any] = {}
     for ax, cutoff in zip(axes, chosen, strict=True):
         seen, frame = series.positions[rows] <= cutoff, _unseen(study, whole, at > cutoff)
-        curve = study.fits[cutoff].predict(frame, outcome=series.name)["estimate"].to_numpy()
+        curve = curve_of(study.fits[cutoff], frame, series.name)
         (entries["maximum likelihood"],) = ax.plot(
             at, curve, color=canvas.COLOURS[1], linewidth=1.7, zorder=5, gid="curve"
         )

@@ -70,7 +70,7 @@ def plot_cutoff_spread(
     """Draw the posterior SD and the profile interval's width against the Cramér–Rao bounds.
 
     The bound is local and is for unbiased estimators. A posterior can fall below it where the
-    prior's edge holds it in, and rise above it where the likelihood has a long tail.
+    prior holds it in, and rise above it where the likelihood has a long tail.
 
     Parameters
     ----------

@@ -1,6 +1,6 @@
 """Fitted curves over the data, a panel for each individual."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import product
 from typing import Any
 
@@ -14,7 +14,13 @@ from pmnl.errors import check_choice, check_fraction
 from pmnl.fit.compare import Fits, labelled
 from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
-from pmnl.plots.series import Series, choose_individuals, choose_outcomes, individual_title
+from pmnl.plots.series import (
+    Series,
+    choose_individuals,
+    choose_outcomes,
+    curve_of,
+    individual_title,
+)
 
 _BANDS = {"curve": "the curve", "observation": "a new observation"}
 
@@ -41,9 +47,32 @@ def _draw_prediction(
 
 def _draw_population(ax: Axes, fit: Fit, series: Series, rows: np.ndarray, colour: str) -> Any:
     frame, at, joined = series.design(rows, "population")
-    curve = fit.predict(frame, outcome=series.name, level="population")["estimate"].to_numpy()
+    curve = curve_of(fit, frame, series.name, "population")
     style: dict[str, Any] = {"linestyle": ":"} if joined else {"linestyle": "none", "marker": "x"}
     return ax.plot(at, curve, color=colour, linewidth=1.3, ms=4, gid="population", **style)[0]
+
+
+def _panels(
+    fit: Fit, series: Series, individuals: list, interval: str | None, probability: float
+) -> Iterator[tuple | None]:
+    """For each individual that has rows: the series, those rows, the curve's positions, whether a
+    line may join them, and its band. One search serves the bands of all."""
+    each = [series.rows_of(individual) for individual in individuals]
+    designs = [series.design(rows) for rows in each if len(rows)]
+    frame = pd.concat([design[0] for design in designs], ignore_index=True) if designs else None
+    if frame is not None and interval is None:
+        bands = pd.DataFrame({"estimate": curve_of(fit, frame, series.name)})
+    elif frame is not None:
+        bands = fit.predict(
+            frame, interval or "curve", outcome=series.name, probability=probability
+        )
+    for rows in each:
+        if not len(rows):
+            yield None
+            continue
+        _, at, joined = designs.pop(0)
+        yield series, rows, at, joined, bands[: len(at)]
+        bands = bands[len(at) :]
 
 
 def _share(axes: list[Axes], each: int, shared_x: bool, shared_y: bool) -> None:
@@ -109,12 +138,15 @@ def plot_fits(
         style = canvas.line_style(k)
         title = canvas.fit_title(title, fit.converged)
         each = {name: Series(fit.dm, name, first[name].x) for name in outcomes} if k else first
-        for ax, (name, individual) in zip(axes, product(outcomes, shown), strict=True):
-            series = each[name]
-            if not len(rows := series.rows_of(individual)):
+        panels = (
+            panel
+            for name in outcomes
+            for panel in _panels(fit, each[name], shown, interval, probability)
+        )
+        for ax, panel in zip(axes, panels, strict=True):
+            if panel is None:
                 continue
-            frame, at, joined = series.design(rows)
-            band = fit.predict(frame, interval or "curve", outcome=name, probability=probability)
+            series, rows, at, joined, band = panel
             curves[title] = _draw_prediction(ax, at, band, joined, interval is not None, style)
             if fit.dm.effects is not None:
                 population = "population" if len(fits) == 1 else f"{title}, population"

@@ -12,6 +12,8 @@ from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.dynamics.ode import Solve
 from pmnl.errors import InputError, as_list, unknown
+from pmnl.estimators.base import Optimum
+from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.dynamics import clock_restarts
 from pmnl.models.chain import ChainOutcome
@@ -56,6 +58,12 @@ def _accumulates(dm: DataModel, what: Predicted) -> bool:
         v.owner and isinstance(v.owner.op, Solve) and v.name in v.owner.op.accumulate
         for v in ancestors(graphs)
     )
+
+
+def curve_of(fit: Fit, frame: pd.DataFrame, outcome: str, level: str = "individual") -> np.ndarray:
+    """The estimates alone, which need no search for a band."""
+    method = "wald" if isinstance(fit.estimate, Optimum) else None
+    return fit.predict(frame, outcome=outcome, level=level, method=method)["estimate"].to_numpy()
 
 
 class Series:

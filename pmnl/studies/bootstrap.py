@@ -78,7 +78,7 @@ def _source(fit: Fit, kind: str, stratify: Hashable | None) -> tuple[Any, str, i
     simulator = _Simulator(dm, fit.uncertainty.choose(None))
     simulator(np.random.default_rng(0))  # so that a model which cannot be simulated raises
     if dm.effects is None:
-        centres = int((~fit.estimate.objective.spread_only).sum())
+        centres = int((~fit.estimate.objective.dispersions).sum())
         return simulator, "parametric", dm.nobs, max(1, dm.nobs - centres)
     units = Clusters(dm).count
     units = units if units > 1 else min(group.grouping.count for group in dm.effects.groups)

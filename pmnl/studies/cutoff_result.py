@@ -131,7 +131,7 @@ class CutoffStudy(Summarised):
             tables[f"Estimates of {name}{true}"] = self._shown(name)
         note = (
             f"Intervals are at {100 * self.level:g}%. An open end is one that the data do not set; "
-            "the prior's edge sets a prior end. The Cramér–Rao bound is a standard deviation, at "
+            "the prior sets a prior end. The Cramér–Rao bound is a standard deviation, at "
             + ("the truth." if self.truth else "each MLE.")
         )
         return Summary(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from cases import load
+from oracles import ratio_level
 
 import pmnl as nl
 
@@ -95,8 +96,11 @@ def results(fit):
     values = {f"{k} estimate": v for k, v in fit.params.items()}
     values |= {f"{k} se": v for k, v in fit.se.items()} | fit.criteria()
     values |= {k: table[["estimate", "sd"]][:3] for k, table in fit.random_effects.items()}
-    values["predictions"] = fit.predict()[["estimate", "lower", "upper"]].dropna()[-3:]
-    values["interval"] = fit.conf_int().iloc[0, :3]
+    # The files hold the delta method's bands, and intervals at the χ² threshold.
+    method = None if isinstance(fit.method, nl.MCMC) else "wald"
+    level = ratio_level(35, 3) if fit.method.name == "MLE" else 0.95
+    values["predictions"] = fit.predict(method=method)[["estimate", "lower", "upper"]].dropna()[-3:]
+    values["interval"] = fit.conf_int(level=level).iloc[0, :3]
     return {key: np.ravel(np.asarray(value, float)).tolist() for key, value in values.items()}
 
 

@@ -1,0 +1,90 @@
+"""Starts for a mixed model, from a global search of its pooled fit.
+
+With every effect at its median, an evaluation needs no search for modes. The basins of that fit
+are, as a rule, those of the marginal likelihood.
+"""
+
+import numpy as np
+
+from pmnl.backend.expressions import PARAMETER, inputs_of
+from pmnl.estimators.optimiser import proposals, survey
+from pmnl.estimators.problems import scaled_problem
+from pmnl.likelihood.magnitudes import magnitudes
+from pmnl.likelihood.marginal import Marginal
+from pmnl.likelihood.objective import Objective
+from pmnl.search.optima import distinct, levels
+
+_ROWS = 400  # of whole individuals
+# A pooled optimum is worth a search if it is this near the best, plus this much for each row.
+_MARGIN, _MARGIN_FOR_A_ROW = 5.0, 0.02
+_DEEPEST = 3.0  # how far an SD's logarithm may fall below both its start and the data's own
+_SAME_BASIN = 0.05  # in the pooled objective, whose corners can stop a search a little short
+_SPREAD = 0.3  # an effect's likely SD, as a share of what it is added to
+
+
+def _sample(objective: Marginal) -> Objective:
+    dm = objective.dm
+    codes, labels = dm.table.individuals
+    if dm.nobs > 2 * _ROWS and dm.model.graph.systems:  # where a row costs a whole individual
+        every = min(dm.nobs // _ROWS, max(1, len(labels) // 8))
+        dm = dm.with_data(dm.table.frame[codes % every == 0])
+    elif dm.nobs > 2 * _ROWS:
+        dm = dm.thinned(_ROWS)
+    return Objective(dm, objective.priors, objective.constants, objective.sampling)
+
+
+class Pooled:
+    """The pooled fit's `optima` that are worth a search, out of `tried` starts."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, objective: Marginal, start: np.ndarray):
+        self.objective, self.start, pooled = objective, start, _sample(objective)
+        sizes = magnitudes(pooled, start)
+        self.problem = scaled_problem(pooled, start, sizes)
+        used = [
+            k
+            for term in pooled.dm.terms
+            for k in inputs_of(pooled.restate(term.expressions), PARAMETER)
+        ]
+        self.problem.fixed = self.problem.fixed | ~np.isin(np.arange(len(start)), used)
+        # Rows that the median curve happens to meet must not draw an SD down to nothing.
+        floors = np.where(sizes.logged, np.minimum(sizes.logs, start) - _DEEPEST, -np.inf)
+        self.problem.lower = np.where(
+            pooled.dispersions, np.maximum(self.problem.lower, floors), self.problem.lower
+        )
+        ends = survey(pooled, self.problem, start, sizes, start[None][:0])
+        found = distinct(self.problem, ends, start)[0]
+        self.optima = proposals(found, _MARGIN + _MARGIN_FOR_A_ROW * pooled.dm.nobs)
+        self.tried, self.from_start = len(ends.values), float(ends.values[0])
+
+    def basins(self) -> list[tuple[list[np.ndarray], int]]:
+        """For each basin, best first: points to start from, and the starts that reached it. The
+        basin of the start is among the first two."""
+        points, values, counts, _ = self.optima
+        numbers = levels(values, _SAME_BASIN)
+        firsts = np.unique(numbers, return_index=True)[1]
+        found = [
+            (self._completed(points[k]), int(counts[numbers == numbers[k]].sum())) for k in firsts
+        ]
+        if len(own := np.flatnonzero(np.abs(values[firsts] - self.from_start) < _SAME_BASIN)):
+            found[own[0]][0].insert(0, self.start)
+        else:
+            found.insert(1, ([self.start], 1))
+        return found
+
+    @np.errstate(all="ignore")
+    def _completed(self, point: np.ndarray) -> list[np.ndarray]:
+        """A pooled optimum, with guesses at the effects' spread and at the noise that is left."""
+        objective, start, spreads = self.objective, self.start, self.problem.fixed
+        sizes = magnitudes(objective, start, effects=1.0)
+        likely = np.where(sizes.logged, sizes.logs + np.log(_SPREAD), _SPREAD * np.exp(sizes.logs))
+        halved = np.where(sizes.logged, point - np.log(2), point / 2)
+        guesses = [
+            np.where(spreads | objective.dispersions, start, point),
+            np.where(
+                spreads,
+                np.where(sizes.known, likely, start),
+                np.where(objective.dispersions, halved, point),
+            ),
+        ]
+        return list(self.problem.clip(np.array(guesses)))

@@ -1,0 +1,114 @@
+"""The centres of a model's outcomes, in their plainest form."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from pmnl.backend import operations as ops
+from pmnl.backend.expressions import (
+    PARAMETER,
+    Expr,
+    constant,
+    dependents,
+    inputs_of,
+    ordered,
+    substitute,
+    variable,
+)
+from pmnl.models.chain import AnyOutcome
+from pmnl.models.outcome import Outcome
+
+_DEPTH, _WIDTH = 6, 20  # how far PyMC buries a mean in its own parameters, and among how many nodes
+_LARGE = 5.0
+_BRANCHING = ("take", "maximum", "minimum", "abs", "sign", "floor", "ceil", "truncate", "around")
+
+
+def _probed(mean: Expr, part: Expr) -> list[tuple[float, float]]:
+    """Pairs of values of `part` and of the `mean`, with all else the same and arbitrary.
+
+    Large constants change too, or a term such as ``exp(year - 1990)`` would seem not to matter.
+    """
+
+    def is_leaf(node: Expr) -> bool:
+        is_large = not node.depends and _LARGE < abs(node.value) < math.inf
+        return node is part or is_large or node.op in (ops.INPUT, ops.TAKE) or node.op.several
+
+    generator = np.random.default_rng(0)
+    numbers = {
+        x: constant(generator.uniform(0.2, 0.8)) for x in ordered([mean], is_leaf) if is_leaf(x)
+    }
+    return [(x, substitute([mean], numbers | {part: constant(x)})[0].value) for x in (0.3, 0.7)]
+
+
+def _is_smooth(mean: Expr, part: Expr) -> bool:
+    """Whether no branch lies between them, so that what holds at some values holds at all."""
+    return not any(
+        node.op.boolean or node.op.name in _BRANCHING
+        for node in dependents([mean], [part]) - {part}
+    )
+
+
+@lru_cache(maxsize=256)
+def unwrapped(mean: Expr) -> Expr:
+    """The mean that a user wrote, if `mean` only rebuilds it from PyMC's own parameters.
+
+    For a negative binomial that is ``n (1 - p) / p`` with ``p = n / (mu + n)``, which hides that it
+    does not depend on n, and loses its digits as n grows.
+    """
+    layer = [mean]
+    near: dict[Expr, None] = {}
+    for _ in range(_DEPTH):
+        layer = [a for node in layer if not node.op.several for a in node.args if a.depends]
+        near |= dict.fromkeys(layer := list(dict.fromkeys(layer))[:_WIDTH])
+    for part in reversed([node for node in near if not node.op.boolean]):
+        if _is_smooth(mean, part) and all(
+            math.isclose(*pair, rel_tol=1e-12) for pair in _probed(mean, part)
+        ):
+            return part
+    return mean
+
+
+def _moves(mean: Expr, element: int) -> bool:
+    part = variable(PARAMETER, element)
+    if any(node.op.several for node in dependents([mean], [part])) or not _is_smooth(mean, part):
+        return True
+    (_, one), (_, other) = _probed(mean, part)
+    return not math.isclose(one, other, rel_tol=1e-12)
+
+
+def centre_of(outcome: AnyOutcome) -> Expr | None:
+    """What the observations of a univariate outcome scatter around, if that is one curve.
+
+    For a log-normal outcome it is the centre of their logarithms.
+    """
+    if not isinstance(outcome, Outcome) or outcome.value.ndim or "Mixture" in outcome.family:
+        return None
+    if normal := outcome.gaussian(latent=True):
+        return normal[0]
+    mean = outcome.mean()
+    if mean and mean[0].op in (ops.SWITCH, ops.CHECK) and not mean[0].args[2].depends:
+        return unwrapped(mean[0].args[1])  # where it exists, as for Student's t
+    return unwrapped(mean[0]) if mean else None
+
+
+@lru_cache(maxsize=64)
+def dispersion_elements(outcomes: tuple[AnyOutcome, ...]) -> frozenset[int]:
+    """The natural elements, such as a residual SD, that matter but move no outcome's centre."""
+    used: set[int] = set()
+    located: set[int] = set()
+    for outcome in outcomes:
+        if not isinstance(outcome, Outcome):
+            located |= set(inputs_of(outcome.expressions(), PARAMETER))
+            continue
+        own, centre = inputs_of([outcome.log_density()], PARAMETER), centre_of(outcome)
+        if centre is not None and outcome.gaussian(latent=True):
+            elements = inputs_of([centre], PARAMETER)
+        elif means := (centre,) if centre is not None else outcome.mean():
+            elements = inputs_of(means, PARAMETER)
+            if len(elements) <= _WIDTH:
+                elements = [k for k in elements if any(_moves(mean, k) for mean in means)]
+        else:
+            elements = outcome.location_elements() or own
+        used, located = used | set(own), located | set(elements)
+    return frozenset(used - located)
