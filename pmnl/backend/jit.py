@@ -5,6 +5,7 @@ versions. It is built in private and renamed into place, so processes can share 
 carries a checksum, so a damaged entry is rebuilt. The code that runs always comes from memory.
 """
 
+import ast
 import hashlib
 import math
 import os
@@ -42,20 +43,29 @@ def _environment() -> bytes:
 
 @cache
 def _module_text(name: str) -> str:
-    return (
-        Path(__file__).parents[2].joinpath(*name.split(".")).with_suffix(".py").read_text("utf-8")
-    )
+    """Empty for a name that is no module, such as a package or a function."""
+    path = Path(__file__).parents[2].joinpath(*name.split(".")).with_suffix(".py")
+    return path.read_text("utf-8") if path.is_file() else ""
+
+
+@cache
+def _imports(source: str) -> list[str]:
+    """The names in pmnl that `source` imports, or imports from."""
+    nodes = ast.parse(source).body if "pmnl" in source else []
+    sources = [x for x in nodes if isinstance(x, ast.ImportFrom) and x.module]
+    names = [str(x.module) for x in sources]
+    names += [f"{x.module}.{alias.name}" for x in sources for alias in x.names]
+    return [name for name in names if name.startswith("pmnl.")]
 
 
 def _imported(source: str) -> list[str]:
     """The text of each of pmnl's modules that compiled code takes in, directly or not."""
-    found = {name: _module_text(name) for name in (__name__, "pmnl.backend.intrinsics")}
-    waiting = [source]
+    found: dict[str, str] = {}
+    waiting = [__name__, "pmnl.backend.intrinsics", *_imports(source)]
     while waiting:
-        for name in re.findall(r"^from (pmnl(?:\.\w+){2,}) import", waiting.pop(), re.MULTILINE):
-            if name not in found:
-                found[name] = _module_text(name)
-                waiting.append(found[name])
+        if (name := waiting.pop()) not in found:
+            found[name] = _module_text(name)
+            waiting += _imports(found[name])
     return list(found.values())
 
 

@@ -36,10 +36,15 @@ def by_occasion(model: Model, layout: Layout, table: Table) -> Model:
         within = [column for column in columns if table.key(column) != table.key(key)]
         labels = table.labels(within[0])
         if len(columns) != 2 or len(within) != 1 or len(labels) > MOST_OCCASIONS:
+            remedy = (
+                "Give the DataModel `primary_id=`."
+                if key is None
+                else f"Declare it with column=[{key!r}, occasion], and number each individual's "
+                f"occasions alike, at most {MOST_OCCASIONS}."
+            )
             raise DataError(
                 f"A differential equation uses {effect.name!r}, which changes within an "
-                f"individual. Declare it with column=[{key!r}, occasion], and number each "
-                f"individual's occasions alike, at most {MOST_OCCASIONS}."
+                f"individual. {remedy}"
             )
         occasions[effect.name] = (within[0], tuple(sorted(labels, key=str)))
     return model.with_occasions(occasions) if occasions else model
