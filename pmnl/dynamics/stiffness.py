@@ -12,7 +12,7 @@ _FELT_FROM = 0.2  # nor one this long, if the states move `_SLAVED` times slower
 _MILD_BELOW = 2.0  # an implicit step this short costs more than explicit ones would
 _SLAVED = 10.0
 _STREAK = 6  # steps in a row that must call for the other method
-_WORTH_CHANGING = 40  # explicit steps that would still be needed
+_WORTH_CHANGING = 24  # explicit steps that would still be needed
 
 
 @subroutine
