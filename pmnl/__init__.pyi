@@ -6,10 +6,6 @@ from .analysis.profile import Profile as Profile
 from .display import Summary as Summary
 from .distributions.flow import NormalizingPlanarFlow as NormalizingPlanarFlow
 from .distributions.flow import NPFParameter as NPFParameter
-from .distributions.markov import ContinuousTimeDiscreteStatesHMM as ContinuousTimeDiscreteStatesHMM
-from .distributions.markov import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
-from .distributions.markov import DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM
-from .distributions.markov import DiscreteTimeMarkovChain as DiscreteTimeMarkovChain
 from .dynamics.ode import ode as ode
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
@@ -35,6 +31,14 @@ from .models.covariate import Covariate as Covariate
 from .models.model import Model as Model
 from .models.model import model as model
 from .models.random_effect import RandomEffect as RandomEffect
+from .outcomes.markov.declarations import (
+    ContinuousTimeDiscreteStatesHMM as ContinuousTimeDiscreteStatesHMM,
+)
+from .outcomes.markov.declarations import ContinuousTimeMarkovChain as ContinuousTimeMarkovChain
+from .outcomes.markov.declarations import (
+    DiscreteTimeDiscreteStatesHMM as DiscreteTimeDiscreteStatesHMM,
+)
+from .outcomes.markov.declarations import DiscreteTimeMarkovChain as DiscreteTimeMarkovChain
 from .parameters.covariance import RealDiagonalMatrix as RealDiagonalMatrix
 from .parameters.covariance import RealPSDMatrix as RealPSDMatrix
 from .parameters.fixed_effects import FixedEffects as FixedEffects

@@ -12,8 +12,8 @@ from pytest import approx
 from scipy import linalg, special, stats
 
 import pmnl as nl
-from pmnl.backend import products
 from pmnl.likelihood.objective import Objective
+from pmnl.outcomes.markov import forward
 
 LABELS = ["well", "ill", "dead"]
 PATTERNS = {
@@ -150,7 +150,7 @@ def test_likelihood_and_derivatives(continuous, emission, pattern):
 
 @pytest.mark.parametrize(("continuous", "emission", "pattern"), KINDS)
 def test_one_series_taken_from_both_ends(continuous, emission, pattern, monkeypatch):
-    monkeypatch.setattr(products, "_SHARED_ROWS", 1)
+    monkeypatch.setattr(forward, "_SHARED_ROWS", 1)
     whole = case(continuous, emission, pattern, seed=1)
     longest = whole.frame["id"].value_counts().idxmax()
     dm = whole.with_data(whole.frame[whole.frame["id"] == longest])
@@ -248,7 +248,7 @@ def test_delta_t_is_the_time_since_the_row_before(pace):
 @pytest.mark.parametrize("shared", [1, 100], ids=["from both ends", "forwards"])
 def test_a_state_that_falls_far_behind_can_return(shared, monkeypatch):
     """Rescaling all states together would lose the first for good at the outlier."""
-    monkeypatch.setattr(products, "_SHARED_ROWS", shared)
+    monkeypatch.setattr(forward, "_SHARED_ROWS", shared)
 
     def formulas(P, mu):
         return {"y": nl.DiscreteTimeDiscreteStatesHMM(P, pm.Normal.dist(mu, 1.0), [1.0, 0.0])}

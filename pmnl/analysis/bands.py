@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmnl.analysis.curves import Curve
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.quantities import Rows
-from pmnl.analysis.uncertainty import Function
 from pmnl.analysis.wald import Wald
 from pmnl.backend.work import Stopwatch
-from pmnl.likelihood.law import Law
+from pmnl.outcomes.curves import Curve, Function
+from pmnl.outcomes.predictive import Predictive
 from pmnl.search.problem import OutOfWorkError
 from pmnl.search.ranges import Witnesses
 from pmnl.search.region import Region
@@ -195,7 +194,11 @@ def profile_band(
 
 @np.errstate(all="ignore")
 def observation_band(
-    profiled: Profiled, law: Law, function: Function, level: float, ends: tuple[float, float]
+    profiled: Profiled,
+    predictive: Predictive,
+    function: Function,
+    level: float,
+    ends: tuple[float, float],
 ) -> np.ndarray:
     """The values of a new observation that the threshold allows, if it counts as one more row.
 
@@ -231,7 +234,9 @@ def observation_band(
         for k, side in enumerate((-1, 1)):
             scores = np.nan_to_num(side * means, nan=-np.inf, neginf=-1e300)
             best = np.array([np.where(own[:, None], scores, -np.inf).argmax(0) for own in allowed])
-            quantiles = law.part(span).quantile(natural[:, best], 0.5 + side * (levels[best] - 0.5))
+            quantiles = predictive.part(span).quantile(
+                natural[:, best], 0.5 + side * (levels[best] - 0.5)
+            )
             band[k, span] = side * np.fmax.reduce(side * quantiles)
     # Where the curve has no limit, with some of the threshold to spare, nor has an observation.
     endless = np.isinf(rows.natural(found.values)).reshape(len(probes), angles, 2).any(axis=1)

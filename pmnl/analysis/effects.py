@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.curves import Curve
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Effects, Group
-from pmnl.likelihood.lift import Lift
 from pmnl.likelihood.marginal import Evaluation, Marginal
+from pmnl.outcomes.curves import Curve
+from pmnl.outcomes.gather import Gather
 from pmnl.parameters.base import element_names
 
 _EXACT_UP_TO = 400  # effects in several groupings, for which their whole covariance is used
@@ -91,13 +91,13 @@ def level_curves(effects: Effects, group: Group) -> dict[str, Curve]:
     """Each element of a grouping's effects, on the natural scale, as a function of long vectors."""
     at = np.zeros((effects.graph.size - effects.fixed_size, group.grouping.count), int)
     at[np.array(group.positions) - effects.fixed_size] = effects.fixed_size + group.index
-    lift, curves = Lift(effects.fixed_size, at), {}
+    gather, curves = Gather(effects.fixed_size, at), {}
     for effect in group.effects:
         names = element_names(effect.name, map(range, effect.symbol.type.shape))
         for name, value in zip(
             names, effects.graph.effect_expressions(effect, "value"), strict=True
         ):
-            curves[name] = Curve(value, lift, group.data, group.grouping.count)
+            curves[name] = Curve(value, gather, group.data, group.grouping.count)
     return curves
 
 

@@ -1,19 +1,16 @@
 """The mean of each observation, with no interval, for diagnostics."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 
 from pmnl.analysis.effects import with_effects
-from pmnl.analysis.markov import Smoothed, as_numbers
 from pmnl.analysis.posterior import BAND_DRAWS
 from pmnl.analysis.prediction import Predicted, resolve
-from pmnl.analysis.uncertainty import Function, Uncertainty, pieces
+from pmnl.analysis.uncertainty import Uncertainty, pieces
 from pmnl.errors import InputError, as_list, listing
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.states import States
-from pmnl.models.chain import ChainOutcome
+from pmnl.outcomes.curves import Function
 
 
 def outcome_columns(dm: DataModel, outcome: str | Iterable[str] | None) -> list[str]:
@@ -29,33 +26,10 @@ def outcome_columns(dm: DataModel, outcome: str | Iterable[str] | None) -> list[
     return list(dict.fromkeys(chosen))
 
 
-class Forecast(Smoothed):
-    """A Markov outcome's mean at the data's rows, given only the individual's earlier rows."""
-
-    def __init__(self, dm: DataModel, outcome: ChainOutcome, rows: np.ndarray, column: int):
-        super().__init__(dm, outcome, rows, None, column, None)
-
-        def ahead(point: tuple) -> np.ndarray:
-            chances = np.full((outcome.chain.count, dm.table.rows), np.nan)
-            logs = States(self.term, np.array(point)[:, None]).forecasts()[0]
-            chances[:, self.term.rows] = np.exp(logs.T)
-            if not outcome.hidden:  # the first state is given
-                chances[:, self.term.units] = np.nan
-            return chances
-
-        self._smoothed = lru_cache(**self._smoothed.cache_parameters())(ahead)
-
-    def _numbers(self, codes: np.ndarray) -> np.ndarray:
-        return as_numbers(self.term.outcome, codes)[0]
-
-
 def forecast(dm: DataModel, what: Predicted) -> Function:
     """The mean of each observation of one column."""
     assert what.outcome is not None
-    rows = dm.observations[what.outcome.name].rows
-    if isinstance(what.outcome, ChainOutcome):
-        return Forecast(dm, what.outcome, rows, what.column)
-    return what.curve(dm, None, rows)
+    return dm.bound(what.outcome).forecast(what.column)
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,7 @@
 """Expected Fisher information, and the Cramér–Rao bound."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, product
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,98 +10,26 @@ import pandas as pd
 from pmnl.analysis.values import Named, by_name, estimate_table
 from pmnl.analysis.wald import Wald
 from pmnl.backend.rows import row_function
-from pmnl.data.layout import Observations
 from pmnl.display import Summarised, Summary
-from pmnl.errors import InputError, as_list, listing
+from pmnl.errors import InputError, as_list
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.expectation import rules
 from pmnl.likelihood.integrals import Gaussian
-from pmnl.likelihood.law import Law
 from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
-from pmnl.models.chain import ChainOutcome
-from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.models.outcome import Outcome
 
-_SIMULATIONS = 200_000  # in all, for a multivariate outcome that is not normal
-_CHAINS, _CHAIN_ROWS = 20_000, 10_000_000  # to simulate for a Markov model
+_INDIVIDUALS, _MOST_ROWS = 20_000, 10_000_000  # to simulate, where rows depend on each other
 _UNITS = 5000  # and for a mixed one, which leaves an error of 1 to 2% in a bound
-_NUMBERS_AT_ONCE = 2**21
 _FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
 
-Rule = tuple[slice, Law, np.ndarray, np.ndarray]
 
-
-def _is_simulated(law: Law) -> bool:
-    outcome = law.outcome
-    return bool(outcome.value.ndim) and (outcome.gaussian() is None or len(outcome.columns) > 6)
-
-
-def _direct_rules(law: Law, natural: np.ndarray, directions: int) -> Iterator[Rule]:
-    """For normal outcomes, three Gauss–Hermite nodes on each axis, which is exact; else draws."""
-    width, generator = len(law.outcome.columns), np.random.default_rng(0)
-    if _is_simulated(law):
-        count = max(200, _SIMULATIONS // len(law.rows))
-        weights = np.full(count, 1 / count)
-    else:
-        nodes = np.array(list(product([-(3**0.5), 0, 3**0.5], repeat=width)))
-        weights = np.where(nodes == 0, 2 / 3, 1 / 6).prod(axis=1)
-    step = max(1, _NUMBERS_AT_ONCE // (len(weights) * max(1, directions)))
-    for span in (slice(k, k + step) for k in range(0, len(law.rows), step)):
-        part = law.part(span)
-        if _is_simulated(law):
-            values = part.draw(np.repeat(natural[:, None], len(weights), axis=1), generator)
-        else:
-            centre, root = np.split(part.evaluate(law.outcome.gaussian(), natural), [width])
-            values = centre[:, None] + np.einsum(
-                "ijr,nj->inr", root.reshape(width, width, -1), nodes
-            )
-            values = np.exp(values) if law.outcome.family == "LogNormal" else values
-        yield span, part, values if law.outcome.value.ndim else values[0], weights[:, None]
-
-
-def _require_regular(law: Law, scores: np.ndarray, masses: np.ndarray, names: list[str]) -> None:
-    """A score has mean zero, unless its parameter moves the edge of the support."""
-    mean, square = (scores * masses).sum(axis=1), (scores**2 * masses).sum(axis=1)
-    if len(moving := np.flatnonzero((mean**2 - 1e-2 * square).sum(axis=1) > 1e-20)):
-        raise InputError(
-            f"{listing(names[k] for k in moving)} moves the range of {law.outcome.name!r}, so the "
-            "Cramér–Rao bound does not hold for it. Pass it as `known`."
-        )
-
-
-def _weighted_scores(
-    law: Law, found: Observations, natural: np.ndarray, rates: np.ndarray, names: list[str]
+def _simulated_scores(
+    dm: DataModel, outcome: Outcome, natural: np.ndarray, rates: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Rows of a matrix S for which S'S is this outcome's information."""
-    limits = {side: found.limit(side) for side in (LEFT, RIGHT) if (found.censoring == side).any()}
-    direct = law.outcome.value.ndim or (law.outcome.gaussian() is not None and not limits)
-    chosen = (
-        _direct_rules(law, natural, rates.shape[1])
-        if direct
-        else rules(law, natural, list(limits.values()))
-    )
-    for span, part, values, masses in chosen:
-        for side, limit in limits.items():
-            limit = limit[span]
-            masses = np.where(side * (limit - values) >= 0, 0.0, masses)
-            known = np.flatnonzero(np.isfinite(limit))
-            tail = part.part(known)
-            chance = np.exp(tail.log_density(natural, limit[known], side))
-            scores = tail.scores(natural, rates[..., None], limit[known], side)
-            yield np.where(chance > 0, np.sqrt(chance) * scores, 0.0).T
-        scores = part.scores(natural, rates[..., None, None], values)
-        if not (limits or direct):
-            _require_regular(law, np.where(masses > 0, scores, 0.0), masses, names)
-        yield np.where(masses > 0, np.sqrt(masses) * scores, 0.0).reshape(len(scores), -1).T
-
-
-def _chain_scores(
-    dm: DataModel, outcome: ChainOutcome, natural: np.ndarray, rates: np.ndarray
-) -> Iterator[np.ndarray]:
-    """The same for a Markov outcome, from the scores of simulated individuals."""
-    generator = np.random.default_rng(0)
-    repeats = -(-_CHAINS // max(1, len(dm.whole_chain(outcome).units)))
-    repeats = min(repeats, max(2 * rates.shape[1] + 50, _CHAIN_ROWS // dm.table.rows), 1000)
+    """Rows of a matrix S for which S'S is an outcome's information, from simulated individuals."""
+    generator, planned = np.random.default_rng(0), dm.observations[outcome.name].planned
+    repeats = -(-_INDIVIDUALS // max(1, len(np.unique(dm.table.individuals[0][planned]))))
+    repeats = min(repeats, max(2 * rates.shape[1] + 50, _MOST_ROWS // dm.table.rows), 1000)
     for frame in islice(simulations(dm, natural, generator), repeats):
         other = dm.with_data(frame)
         for term, bound in zip(other.terms, other.sums, strict=True):
@@ -216,19 +144,12 @@ def cramer_rao(dm: DataModel, at: Mapping[str, Any], known: str | Iterable[str] 
         root = np.linalg.qr(
             np.vstack([root, *_marginal_scores(dm, held, natural, point)]), mode="r"
         )
-    for name, found in dm.observations.items() if dm.effects is None else ():
-        outcome = dm.model.outcomes[name]
-        if isinstance(outcome, ChainOutcome):
-            simulated.append(name)
-            parts = _chain_scores(dm, outcome, natural, rates)
-        else:
-            law = Law(dm, outcome, found.rows if dm.nobs else found.planned)
-            simulated += [name] if _is_simulated(law) else []
-            parts = (
-                _weighted_scores(law, found, natural[:, None], rates, coordinates.names)
-                if len(law.rows)
-                else iter(())
-            )
+    for name, outcome in dm.model.outcomes.items() if dm.effects is None else ():
+        parts, is_simulated = dm.bound(outcome).information(natural, rates, coordinates.names) or (
+            _simulated_scores(dm, outcome, natural, rates),
+            True,
+        )
+        simulated += [name] * is_simulated
         with np.errstate(all="ignore"):
             for scores in parts:
                 if not np.isfinite(scores).all():

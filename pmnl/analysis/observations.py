@@ -4,75 +4,65 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.analysis.curves import Curve
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald, normal_quantile
-from pmnl.backend.derivatives import gradient
-from pmnl.backend.expressions import PARAMETER, inputs_of, variables
-from pmnl.likelihood.law import Law
+from pmnl.likelihood.data_model import DataModel
+from pmnl.outcomes.predictive import Normal, Predictive
 
 _DRAWS, _NODES, _FEW_NODES = 1000, 41, 7
 _SIMULATIONS = 20_000
 _NUMBERS_AT_ONCE = 2**20
 
 
-def is_normal(law: Law) -> bool:
-    """Whether the measurement, or its logarithm, is normal with its random effects mixed in."""
-    expressions, graph = law.outcome.gaussian(), law.dm.model.graph
-    if expressions is None or not all(effect.is_normal for effect in graph.effects.values()):
-        return False
-    width, first = len(law.outcome.columns), graph.fixed.size
-    own = variables(PARAMETER, graph.size - first, first)
-    slopes = [slope for centre in expressions[:width] for slope in gradient(centre, own)]
-    return all(k < first for k in inputs_of([*slopes, *expressions[width:]], PARAMETER))
-
-
-def _normal_ends(wald: Wald, law: Law, column: int, probability: float) -> np.ndarray:
+def _normal_ends(wald: Wald, normal: Normal, probability: float) -> np.ndarray:
     """Normal noise about a normally uncertain centre, whose variances add."""
-    expressions, width = law.outcome.gaussian() or (), len(law.outcome.columns)
-    data = law.bind(expressions[column : column + 1])[1]
-    estimate, se = wald.summarise(Curve(expressions[column], law.lift, data, len(law.rows)))
-    root = law.evaluate(expressions[width * (column + 1) :][:width], wald.natural[:, None])
+    (estimate, se), root = wald.summarise(normal.centre), normal.root(wald.natural[:, None])
     margin = normal_quantile(probability) * np.hypot.reduce([se, *root])
     ends = np.array([estimate - margin, estimate + margin])
     with np.errstate(over="ignore"):
-        return np.exp(ends) if law.outcome.family == "LogNormal" else ends
+        return np.exp(ends) if normal.is_log else ends
 
 
-def _with_drawn_effects(wald: Wald, law: Law) -> np.ndarray:
+def _with_drawn_effects(dm: DataModel, wald: Wald, predictive: Predictive) -> np.ndarray:
     """Local vectors, shape (size, draws, rows), by a Latin hypercube in the directions of spread.
 
     Effects that vary as a new level's would come from their own distribution, if it is not normal.
     """
     from scipy.special import ndtri
 
-    effects, generator, rates = law.dm.effects, np.random.default_rng(0), wald.spread_rates
-    assert effects is not None and law.lift.at is not None
+    effects, generator, rates = dm.effects, np.random.default_rng(0), wald.spread_rates
+    assert effects is not None and predictive.gather.at is not None
     strata = np.tile(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), (len(rates), 1))
     noise, first = generator.permuted(strata, axis=1).T, effects.fixed_size
-    local = law.lift(wald.natural[:, None])[:, None] + noise @ law.lift(rates.T[..., None])
+    local = predictive.gather(wald.natural[:, None])[:, None] + noise @ predictive.gather(
+        rates.T[..., None]
+    )
     local[:first] = wald.displaced(noise[:, : wald.spread.shape[1]]).T[..., None]
     if wald.first_fresh is not None and not all(
         e.is_normal for e in effects.graph.effects.values()
     ):
         drawn = effects.draw_new(local[:first, :, 0].T, generator).T[..., None]
-        local[first:] = np.where((law.lift.at >= wald.first_fresh)[:, None], drawn, local[first:])
+        local[first:] = np.where(
+            (predictive.gather.at >= wald.first_fresh)[:, None], drawn, local[first:]
+        )
     return local
 
 
-def scenarios(uncertainty: Uncertainty, law: Law, curve: Any) -> tuple[np.ndarray, np.ndarray]:
+def scenarios(
+    dm: DataModel, uncertainty: Uncertainty, predictive: Predictive, curve: Any
+) -> tuple[np.ndarray, np.ndarray]:
     """Parameter values, shape (size, scenarios, 1 or rows), and their weights."""
     if not isinstance(uncertainty, Wald):
         natural = uncertainty.thinned(_DRAWS).T[..., None]
-    elif law.dm.effects is not None:
-        natural = _with_drawn_effects(uncertainty, law)
+    elif dm.effects is not None:
+        natural = _with_drawn_effects(dm, uncertainty, predictive)
     else:
         # Gauss–Hermite nodes along the direction in which each row's mean is least certain. With
         # many observations for each parameter, that is small beside the noise and a few will do.
         slopes = curve.slopes(uncertainty.natural, uncertainty.spread_rates)
         size = np.hypot.reduce(slopes, axis=0, initial=0.0)
         unit = np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
-        plenty = min(law.dm.nobs, len(law.rows)) > 100 * len(slopes)
+        plenty = min(dm.nobs, len(predictive.rows)) > 100 * len(slopes)
         nodes, weights = np.polynomial.hermite_e.hermegauss(_FEW_NODES if plenty else _NODES)
         natural = uncertainty.displaced(nodes[:, None, None] * unit.T)
         return np.moveaxis(natural, -1, 0), weights / weights.sum()
@@ -80,17 +70,22 @@ def scenarios(uncertainty: Uncertainty, law: Law, curve: Any) -> tuple[np.ndarra
 
 
 def observation_ends(
-    uncertainty: Uncertainty, law: Law, curve: Any, column: int, probability: float
+    dm: DataModel,
+    uncertainty: Uncertainty,
+    predictive: Predictive,
+    curve: Any,
+    column: int,
+    probability: float,
 ) -> np.ndarray:
     """The lower and upper quantiles at each row, where `curve` is the mean."""
-    if isinstance(uncertainty, Wald) and type(law) is Law and is_normal(law):
-        return _normal_ends(uncertainty, law, column, probability)
+    if isinstance(uncertainty, Wald) and (normal := predictive.normal(column)):
+        return _normal_ends(uncertainty, normal, probability)
     levels, ends = np.array([[1 - probability], [1 + probability]]) / 2, np.empty((2, curve.count))
-    step = _NUMBERS_AT_ONCE // (_DRAWS if law.has_cdf else _SIMULATIONS)
+    step = _NUMBERS_AT_ONCE // (_DRAWS if predictive.has_cdf else _SIMULATIONS)
     for span in (slice(k, k + step) for k in range(0, curve.count, step)):
-        part = law.part(span)
-        natural, weights = scenarios(uncertainty, part, curve.part(span))
-        if law.has_cdf:
+        part = predictive.part(span)
+        natural, weights = scenarios(dm, uncertainty, part, curve.part(span))
+        if predictive.has_cdf:
             ends[:, span] = part.mixed_quantile(natural, weights, levels)
             continue
         generator = np.random.default_rng(0)  # a fit's predictions never change

@@ -6,8 +6,9 @@ import numpy as np
 
 from pmnl.analysis.prior_share import PriorShare
 from pmnl.analysis.targets import Scalars, Target
-from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces
+from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, pieces
 from pmnl.estimators.base import Draws
+from pmnl.outcomes.curves import Function
 
 BAND_DRAWS = 8000
 _PRIORS = 0.5  # the share past which an end owes more to the prior than to the data

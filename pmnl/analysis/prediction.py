@@ -10,30 +10,23 @@ import numpy as np
 import pandas as pd
 
 from pmnl.analysis.bands import Band, observation_band, profile_band
-from pmnl.analysis.curves import Curve, outcome_mean
 from pmnl.analysis.effects import with_effects
-from pmnl.analysis.markov import ChainLaw, Smoothed, as_labels, state_names
 from pmnl.analysis.observations import observation_ends, scenarios
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import link_range
-from pmnl.analysis.uncertainty import Function, Uncertainty
+from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald
 from pmnl.backend.expressions import DATA, ZERO, Expr, inputs_of
 from pmnl.data.table import Table
 from pmnl.errors import InputError, check_single, listing, unknown
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.density import in_coordinates
 from pmnl.likelihood.dynamics import unsolved
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.objective import in_coordinates
-from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.models.outcome import Outcome
+from pmnl.outcomes.curves import Curve, Function
+from pmnl.outcomes.predictive import Predictive
 from pmnl.search.ranges import BetterOptimumError
-
-_POSITIVE = ["Poisson", "NegativeBinomial", "Binomial", "BetaBinomial", "Geometric", "Gamma"]
-_POSITIVE += ["InverseGamma", "Exponential", "Weibull", "LogNormal", "HalfNormal", "Wald"]
-_MEANS = dict.fromkeys(_POSITIVE, (0.0, np.inf)) | dict.fromkeys(
-    ["Bernoulli", "Beta", "Kumaraswamy"], (0.0, 1.0)
-)
 
 
 @dataclass(frozen=True)
@@ -42,23 +35,24 @@ class Predicted:
 
     name: str
     expression: Expr | None
-    outcome: AnyOutcome | None = None
+    outcome: Outcome | None = None
     column: int = 0
     state: int | None = None
 
-    def law(self, dm: DataModel, table: Table, rows: np.ndarray, natural: np.ndarray) -> Any:
-        if isinstance(self.outcome, ChainOutcome):
-            return ChainLaw(dm, self.outcome, rows, table, natural)
-        return self.outcome and Law(dm, self.outcome, rows, table)
+    def predictive(
+        self, dm: DataModel, table: Table, rows: np.ndarray, natural: np.ndarray
+    ) -> Predictive:
+        assert self.outcome is not None
+        return dm.bound(self.outcome).predictive(rows, table, natural)
 
     def curve(self, dm: DataModel, table: Table | None, rows: np.ndarray) -> Function:
-        if isinstance(self.outcome, ChainOutcome):
-            return Smoothed(dm, self.outcome, rows, table, self.column, self.state)
+        if self.outcome is not None and self.state is not None:
+            return dm.bound(self.outcome).decoder(table).curve(rows, self.state)
         if self.outcome is not None:
-            return outcome_mean(Law(dm, self.outcome, rows, table), self.column)
+            return dm.bound(self.outcome).mean(rows, table, self.column)
         assert self.expression is not None
         data = dm.columns([self.expression], rows, table)
-        return Curve(self.expression, dm.lift(rows, table), data, len(rows))
+        return Curve(self.expression, dm.gather(rows, table), data, len(rows))
 
     def range(self, dm: DataModel) -> tuple[float, float]:
         if self.expression is not None:
@@ -68,10 +62,7 @@ class Predicted:
 
     def support(self, dm: DataModel) -> tuple[float, float]:
         """The range, narrowed to what the outcome's distribution allows of its mean."""
-        family = self.outcome.family.removeprefix("Censored ") if self.outcome else ""
-        own = _MEANS.get(
-            family.removeprefix("ZeroInflated").removeprefix("Hurdle"), (-np.inf, np.inf)
-        )
+        own = (self.outcome or Outcome).mean_range
         low, high = self.range(dm)
         return max(low, own[0]), min(high, own[1])
 
@@ -88,7 +79,7 @@ class Predicted:
             return dm.time_col if x is None else dm.table.key(x)
         factors = {feature.column for feature in dm.features if feature.levels is not None}
         numeric = [column for column in self.covariates(dm) if column not in factors]
-        alone = len(numeric) == 1 and not isinstance(self.outcome, ChainOutcome)
+        alone = len(numeric) == 1 and (self.outcome is None or self.outcome.independent)
         return numeric[0] if alone else None
 
 
@@ -102,11 +93,11 @@ def resolve(dm: DataModel, name: str | None) -> Predicted:
         name = next((c for c in columns if dm.table.key(c) == name), name)
     if name in columns:
         outcome, k = columns[name]
-        mean = None if isinstance(outcome, ChainOutcome) else outcome.mean()
+        mean = outcome.mean()
         return Predicted(name, mean[k] if mean else None, outcome, k)
-    for chain in (o for o in model.outcomes.values() if isinstance(o, ChainOutcome)):
-        if name in (states := state_names(chain)):
-            return Predicted(name, None, chain, state=states.index(name))
+    for outcome in model.outcomes.values():
+        if name in (states := outcome.state_names()):
+            return Predicted(name, None, outcome, state=states.index(name))
     whole = name if name in model.quantities else name.partition("[")[0]
     if whole not in model.quantities:
         raise InputError(unknown("outcome or quantity", name, [*columns, *model.quantities]))
@@ -160,14 +151,24 @@ def _band(
     values, statuses, level = band
     known = np.flatnonzero(np.isfinite(values if level else values[:1]).all(axis=0))
     fresh = with_effects(dm, uncertainty, request.individual, fresh=True)
-    law = what.law(dm, table, rows[known], fresh.choose(None))
+    predictive = what.predictive(dm, table, rows[known], fresh.choose(None))
     curve = what.curve(dm, table, rows[known])
-    if level is None and type(law) is Law and law.has_cdf and dm.effects is None and len(known):
+    if (
+        level is None
+        and predictive.is_exact
+        and predictive.has_cdf
+        and dm.effects is None
+        and len(known)
+    ):
         assert isinstance(uncertainty, Profiled)
-        ends = observation_band(uncertainty, law, curve, request.probability, what.support(dm))
+        ends = observation_band(
+            uncertainty, predictive, curve, request.probability, what.support(dm)
+        )
     else:
-        ends = observation_ends(fresh, law, curve, what.column, level or request.probability)
-        ends = as_labels(what.outcome, ends)
+        ends = observation_ends(
+            dm, fresh, predictive, curve, what.column, level or request.probability
+        )
+        ends = what.outcome.as_labels(ends)
         if level is None and not what.outcome.discrete:  # never less than the curve's own band
             ends = np.array(
                 [np.fmin(ends[0], values[1, known]), np.fmax(ends[1], values[2, known])]
@@ -265,16 +266,16 @@ def density(
         raise InputError(
             f"{what.name!r} is not a univariate outcome, so it has no density to draw."
         )
-    law, curve = (
-        what.law(dm, dm.table, rows, uncertainty.choose(None)),
+    predictive, curve = (
+        what.predictive(dm, dm.table, rows, uncertainty.choose(None)),
         what.curve(dm, dm.table, rows),
     )
-    low, high = observation_ends(uncertainty, law, curve, 0, 0.998)[:, 0]
+    low, high = observation_ends(dm, uncertainty, predictive, curve, 0, 0.998)[:, 0]
     # Just inside the ends, where censoring may put a probability that is no density.
     values = np.linspace(low, high, 301) + (high - low) * np.linspace(1e-9, -1e-9, 301)
     values = np.unique(np.round(values)) if what.outcome.discrete else values
-    natural, weights = scenarios(uncertainty, law, curve)
-    each = np.exp(law.log_density(natural[:, :, None], values[:, None]))[..., 0]
+    natural, weights = scenarios(dm, uncertainty, predictive, curve)
+    each = np.exp(predictive.log_density(natural[:, :, None], values[:, None]))[..., 0]
     with suppress(InputError):  # labels that are no numbers stay as positions
-        values = as_labels(what.outcome, values)
+        values = what.outcome.as_labels(values)
     return values, weights @ np.nan_to_num(each, posinf=0.0)

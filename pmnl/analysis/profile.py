@@ -24,8 +24,8 @@ from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Optimum
 from pmnl.estimators.candidates import Spread
 from pmnl.estimators.problems import problem_of
+from pmnl.likelihood.density import in_coordinates
 from pmnl.likelihood.magnitudes import magnitudes
-from pmnl.likelihood.objective import in_coordinates
 from pmnl.progress import progress
 from pmnl.search.curves import trace
 from pmnl.search.limits import LOOSE

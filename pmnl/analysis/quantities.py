@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.analysis.curves import Curve
-from pmnl.analysis.uncertainty import Function
 from pmnl.backend import operations as ops
 from pmnl.backend.composite import Composite
 from pmnl.backend.derivatives import gradient, upper_hessian
@@ -17,6 +15,7 @@ from pmnl.backend.rows import row_function
 from pmnl.backend.work import spend
 from pmnl.errors import InputError
 from pmnl.likelihood.objective import Objective
+from pmnl.outcomes.curves import Curve, Function
 
 _WORK_OF_A_CALL = 2e-4  # seconds, for Python's part in a function that is no expression
 _CURVED_UP_TO = 30  # coordinates, past which a row's Hessian is not worth printing

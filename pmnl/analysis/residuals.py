@@ -9,17 +9,14 @@ import pandas as pd
 from scipy.special import logsumexp, ndtr, ndtri_exp
 
 from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
-from pmnl.analysis.markov import as_numbers
-from pmnl.analysis.observations import is_normal
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.analysis.scenarios import Population, conditional_draws
-from pmnl.analysis.transforms import ChainTransform, Observed, Transform
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import check_choice
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.tails import before_censoring, far_tail
-from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.models.outcome import Outcome
+from pmnl.outcomes.rows.tails import far_tail
+from pmnl.outcomes.rows.transforms import Observed
 from pmnl.seeds import generator_of
 
 _NUMBERS_AT_ONCE = 2**19
@@ -55,30 +52,27 @@ class Residuals:
         return next(conditional_draws(self.dm.effects, self.uncertainty, generator))
 
     @np.errstate(all="ignore")
-    def _tails(self, outcome: AnyOutcome, seen: Observed, thorough: bool) -> np.ndarray:
+    def _tails(self, outcome: Outcome, seen: Observed, thorough: bool) -> np.ndarray:
         """The log-probabilities below and above, (2, columns, rows), averaged over scenarios."""
-        dm, chain = self.dm, isinstance(outcome, ChainOutcome)
-        laws = _laws(dm, outcome)
-        cheap = all(law.has_cdf or law.outcome.gaussian() for law in laws)
-        work = len(dm.observations[outcome.name].rows) * len(laws) ** 2
+        dm, parts = self.dm, [each.before_censoring() for each in outcome.distributions]
+        cheap = all(each.log_cdf() or each.gaussian() for each in parts)
+        work = len(dm.observations[outcome.name].rows) * len(parts) ** 2
         affordable = _EVALUATIONS // (work * (1 if cheap else _INTEGRAL_COST))
         integrate = dm.effects is not None and self._drawn is None
-        linear = integrate and not chain and is_normal(laws[0])
+        linear = integrate and outcome.independent and parts[0].is_normal()
         rule = None
         if dm.effects is not None and integrate and not linear:
-            count = 2 ** int(np.log2(np.clip(affordable, 128, 512 if chain else 4096)))
+            count = 2 ** int(
+                np.log2(np.clip(affordable, 128, 4096 if outcome.independent else 512))
+            )
             rule = Population(dm.effects, self.uncertainty, count)
         else:
             points = self.uncertainty.thinned(int(np.clip(affordable, 10, 200)))
             points = points if self._drawn is None else self._drawn[None]
             count = len(points)
-        transform: Any = (
-            ChainTransform(dm, outcome, seen, count, thorough)
-            if isinstance(outcome, ChainOutcome)
-            else Transform(dm, outcome, seen, count, thorough, linear)
-        )
+        transform = dm.bound(outcome).transform(seen, count, thorough, linear)
         sums = np.full((2, *seen.values.shape), -np.inf)
-        step = max(1, _NUMBERS_AT_ONCE // (len(dm.observations[outcome.name].rows) * len(laws)))
+        step = max(1, _NUMBERS_AT_ONCE // (len(dm.observations[outcome.name].rows) * len(parts)))
         for span in (slice(k, k + step) for k in range(0, count, step)):
             long = points[span] if rule is None else rule.long(span)
             long = dm.effects.long(long) if dm.effects and linear else long
@@ -91,22 +85,21 @@ class Residuals:
             sums = np.logaddexp(sums, logsumexp(tails, axis=2))
         return sums - np.logaddexp(*sums)
 
-    def _score(self, outcome: AnyOutcome) -> np.ndarray:
+    def _score(self, outcome: Outcome) -> np.ndarray:
         found = self.dm.observations[outcome.name]
         chance = np.random.default_rng(self._seeds[outcome.name]).uniform(size=found.values.shape)
         seen = Observed(found.rows, found.values, found.censoring, chance)
         if not len(seen.rows):
             return chance
         tails = self._tails(outcome, seen, thorough=False)
-        rough = max(far_tail(law) for law in _laws(self.dm, outcome))
+        rough = max(map(far_tail, outcome.distributions))
         far = np.flatnonzero(~(tails >= rough).all(axis=(0, 1)))
         if len(far) and not outcome.value.ndim:
             tails[..., far] = self._tails(outcome, seen.part(far), thorough=True)
         least = tails.min(axis=0)
         size = ndtri_exp(np.where(least == -np.inf, _LEAST_LOG, least))
         scores = np.where(tails[0] < tails[1], size, -size)
-        if isinstance(outcome, ChainOutcome) and not outcome.hidden:  # the first state is given
-            scores[:, np.isin(seen.rows, self.dm.whole_chain(outcome).units)] = np.nan
+        scores[:, np.isin(seen.rows, self.dm.bound(outcome).conditioned_rows())] = np.nan
         return scores
 
     def scores(self, what: Predicted) -> np.ndarray:
@@ -125,11 +118,6 @@ class Residuals:
         return curve(self._drawn[None])[0]
 
 
-def _laws(dm: DataModel, outcome: AnyOutcome) -> list[Law]:
-    parts = outcome.emissions if isinstance(outcome, ChainOutcome) else [outcome]
-    return [Law(dm, before_censoring(part), np.zeros(0, int)) for part in parts]
-
-
 def _frame(residuals: Residuals, names: list[str]) -> pd.DataFrame:
     """One row for each of the data's, holding whichever of `names` it observes."""
     dm, level = residuals.dm, residuals.level
@@ -143,12 +131,11 @@ def _frame(residuals: Residuals, names: list[str]) -> pd.DataFrame:
         if not len(rows):
             continue
         scores[rows] = residuals.scores(what)
-        observed[rows], texts = as_numbers(what.outcome, found.values[what.column])
-        is_chain = isinstance(what.outcome, ChainOutcome)
+        observed[rows], texts = what.outcome.as_numbers(found.values[what.column])
         if texts:  # they have no mean
             labels = np.full(dm.table.rows, None) if labels is None else labels
             labels[rows] = np.array(what.outcome.levels, object)[observed[rows].astype(int)]
-        elif what.expression is not None or not what.outcome.value.ndim or is_chain:
+        elif what.outcome.has_mean:
             predicted[rows] = averaged(dm, residuals.uncertainty, what.curve(dm, None, rows), level)
     columns = {
         "outcome": pd.array(names, "str").take(which, allow_fill=True),

@@ -2,29 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pmnl.analysis.targets import Target
 from pmnl.errors import InputError, listing
+from pmnl.outcomes.curves import Function
 
 _NUMBERS_AT_ONCE = 2**22
-
-
-class Function(Protocol):
-    """`count` numbers that depend on the natural elements."""
-
-    count: int
-
-    def part(self, span: Any) -> "Function": ...
-
-    def __call__(self, natural: np.ndarray) -> np.ndarray:
-        """Take shape (points, elements) to (points, count)."""
-
-    def slopes(self, natural: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """At one point, take directions of shape (directions, elements) to (directions, count)."""
 
 
 def pieces(function: Function, depth: int) -> Iterator[Function]:

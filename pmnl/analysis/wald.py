@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from pmnl.analysis.targets import Scalars, Target
-from pmnl.analysis.uncertainty import FAILED, End, Function, Uncertainty, pieces, unclosed
+from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, pieces, unclosed
 from pmnl.backend.rows import row_function
+from pmnl.outcomes.curves import Function
 from pmnl.parameters.coordinates import Coordinates
 from pmnl.search.limits import Limit
 

@@ -39,10 +39,8 @@ def _each(stem: str, title: str, make: Callable, outcomes: list[str]) -> list[It
     ]
 
 
-def _chains(dm: Any) -> list[str]:
-    from pmnl.models.chain import ChainOutcome
-
-    return [k for k, outcome in dm.model.outcomes.items() if isinstance(outcome, ChainOutcome)]
+def _with_states(dm: Any) -> list[str]:
+    return [k for k, outcome in dm.model.outcomes.items() if outcome.states]
 
 
 def _with_means(dm: Any) -> list[str]:
@@ -117,7 +115,7 @@ def tables(key: str, fit: Any, seed: int) -> list[Item]:
         items.append(Item(f"{key}-random-effects", "Random effects", partial(_effects, fit)))
     if _is_multistart(fit):
         items.append(Item(f"{key}-starts", "Starts", lambda: fit.starts.reset_index()))
-    return items + _each(f"{key}-states", "States", partial(_states, fit), _chains(dm))
+    return items + _each(f"{key}-states", "States", partial(_states, fit), _with_states(dm))
 
 
 def shared_figures(fits: dict[str, Any]) -> list[Item]:
@@ -152,7 +150,9 @@ def figures(key: str, fit: Any, summary: Any, seed: int, profiles: bool) -> list
         Item(f"{key}-residuals", "Residuals", residuals),
         Item(f"{key}-observed-predicted", "Observed against predicted", agreement),
         *_each(f"{key}-vpc", "Visual predictive check", vpc, names),
-        *_each(f"{key}-states", "States", partial(nl.plot_hidden_states, fit), _chains(fit.dm)),
+        *_each(
+            f"{key}-states", "States", partial(nl.plot_hidden_states, fit), _with_states(fit.dm)
+        ),
     ]
     if key not in SAMPLERS and (profiles or _profiles_are_quick(fit, summary)):
         items.append(Item(f"{key}-profiles", "Profiles", partial(nl.plot_profile, fit)))

@@ -9,7 +9,7 @@ import numpy as np
 from pmnl.data.doses import ROLES
 from pmnl.data.table import Table
 from pmnl.errors import DataError, listing, unknown
-from pmnl.models.chain import AnyOutcome, ChainOutcome
+from pmnl.models.outcome import Outcome
 
 _SINGLE = ("primary_id", "time_col", "evid_col", "mdv_col", "outcome_col", "value_col")
 
@@ -156,7 +156,7 @@ class Layout:
             )
         return dict.fromkeys(names, self.cens_col)
 
-    def read(self, table: Table, outcomes: Mapping[str, AnyOutcome]) -> dict[str, Observations]:
+    def read(self, table: Table, outcomes: Mapping[str, Outcome]) -> dict[str, Observations]:
         planned = self._planned(table, list(outcomes))
         flags = self.censoring_columns(list(outcomes))
         for column in {self.evid_col, self.mdv_col, *(self.dosing or {}).values()} - {None}:
@@ -178,10 +178,10 @@ class Layout:
 
 
 def _observe(
-    table: Table, outcome: AnyOutcome, columns: tuple, rows: np.ndarray, flag: Hashable | None
+    table: Table, outcome: Outcome, columns: tuple, rows: np.ndarray, flag: Hashable | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if flag is not None and isinstance(outcome, ChainOutcome):
-        raise DataError(f"`cens_col` cannot apply to {outcome.family}. Use pm.Censored emissions.")
+    if flag is not None:
+        outcome.check_flags()
     if outcome.levels is not None:
         rows = rows[~table.is_empty(columns[0])[rows]]
         codes = table.codes(columns[0], rows, outcome.levels, "labels in `states=`")

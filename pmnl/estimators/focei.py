@@ -19,7 +19,7 @@ class FOCEI(MarginalMethod):
 
     def integral(self, dm: DataModel) -> Gaussian:
         for name, outcome in dm.model.outcomes.items():
-            if outcome.family.removeprefix("Censored ") not in ("Normal", "LogNormal"):
+            if outcome.value.ndim or outcome.gaussian(latent=True) is None:
                 raise InputError(
                     f"FOCEI needs normal outcomes of one column each, and {name!r} is "
                     f"{outcome.family}. Use Laplace()."

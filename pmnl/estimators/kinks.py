@@ -16,7 +16,6 @@ from pmnl.backend.expressions import PARAMETER, Expr, ordered
 from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Optimum
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
 from pmnl.search.optima import Optima
 from pmnl.search.problem import Problem
 from pmnl.search.simplex import simplex_search
@@ -46,7 +45,7 @@ def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     information = -Composite(objective.base, [], (), size)(point, 2)[2]
     smooth = not _has_kinks(_likelihood(objective))
     information = objective(point)[2] if smooth else information
-    for term in (term for term in objective.dm.terms if isinstance(term, Term) and not smooth):
+    for term in (term for term in objective.dm.terms if term.summand and not smooth):
         function = row_function(term.expressions, len(natural))
         scores = function.slopes(natural, rates[..., None], term.data, len(term.rows))[0]
         information += scores @ scores.T

@@ -7,7 +7,6 @@ import numpy as np
 from pmnl.backend.expressions import PARAMETER, inputs_of
 from pmnl.backend.rows import row_function
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
 
 _WATCHED_ROWS = 30
 
@@ -20,8 +19,8 @@ def _predictions(objective: Objective, natural: np.ndarray, weights: set[int]) -
             continue
         term = whole.sample(min(1.0, _WATCHED_ROWS / len(whole.units)), generator)
         parts = {f"log-likelihood of {term.outcome.name}": term.pointwise(natural)}
-        if isinstance(term, Term) and (means := term.outcome.mean()):
-            local = term.lift(np.moveaxis(natural, -1, 0)[..., None])
+        if means := term.outcome.mean():
+            local = term.gather(np.moveaxis(natural, -1, 0)[..., None])
             values = row_function(means, len(local))(
                 local, dm.columns(means, term.rows), len(term.rows)
             )

@@ -14,7 +14,6 @@ from pmnl.backend.expressions import PARAMETER, ZERO, variables
 from pmnl.errors import listing
 from pmnl.estimators.base import Optimum
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import ChainTerm, Term
 from pmnl.search.problem import Problem, States
 from pmnl.search.steps import equilibrated
 
@@ -36,16 +35,6 @@ def _eliminate(hessian: np.ndarray, among: np.ndarray, floor: np.ndarray) -> np.
     return chosen
 
 
-def _part(term: Term | ChainTerm, generator: np.random.Generator) -> Term | ChainTerm:
-    """A few rows at random, or the beginning of one individual's chain."""
-    if isinstance(term, Term):
-        return term.sample(3 / len(term.rows), generator)
-    k = generator.integers(len(term.units))
-    span = slice(term.edges[k], generator.integers(*term.edges[k : k + 2]) + 1)
-    data = {position: column[span] for position, column in term.data.items()}
-    return ChainTerm(term.outcome, term.rows[span], np.array([0, span.stop - span.start]), data)
-
-
 def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> dict[int, Any]:
     """Suspects that the weights can make up for, as in ``a * net(x)``, each with the direction.
 
@@ -59,7 +48,8 @@ def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> 
     if not (basis.any() and (suspects & bare).any()):
         return {}
     parts = (
-        [_part(t, generator).bind() for t in objective.dm.terms] for _ in range(4 * len(point) + 50)
+        [t.fragment(generator).bind() for t in objective.dm.terms]
+        for _ in range(4 * len(point) + 50)
     )
     # The same holds at any values of the random effects.
     size, extra = len(point), objective.dm.model.graph.size - objective.fixed.size

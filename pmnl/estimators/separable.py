@@ -25,9 +25,8 @@ from pmnl.backend.expressions import (
     variables,
 )
 from pmnl.backend.program import program
-from pmnl.likelihood.centres import centre_of
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
+from pmnl.outcomes.terms import Term
 from pmnl.search.problem import LARGEST, Spring
 
 # Past these, the solves would cost more than the evaluations that they save.
@@ -35,7 +34,6 @@ _MOST_LINEAR, _MOST_ROWS, _MOST_COORDINATES = 12, 5000, 60
 _DEPENDENT = 1e-10  # the share of a column that the others must leave, or only rounding is left
 _EXACT = 4 * np.finfo(float).eps  # residuals of this share of the data are rounding
 _NUMBERS_AT_ONCE = 2**16
-_RELATIVE = ("LogNormal", "Gamma", "InverseGamma", "Weibull", "Exponential", "Wald")
 
 
 def _is_affine(centres: Iterable[Expr], sources: set[Expr]) -> bool:
@@ -135,11 +133,11 @@ class Separable:
     """
 
     def __init__(self, objective: Objective, terms: list[Term], centres: list[Expr]):
-        size, first, self._terms = objective.coordinates.size, terms[0].outcome, terms
+        size, self._terms = objective.coordinates.size, terms
         values = [term.data[len(objective.dm.features)] for term in terms]
-        normal = first.gaussian() if len(terms) == 1 and not terms[0].censoring else None
+        normal = terms[0].gaussian() if len(terms) == 1 else None
         sd = objective.restate(normal[1:])[0] if normal else None
-        logs = [term.outcome.family.endswith("LogNormal") for term in terms]
+        logs = [term.outcome.is_log_normal for term in terms]
         # For log(a * f(x)), the mean itself is linear and its logarithm is not.
         inside = [log and c.op is ops.LOG for log, c in zip(logs, centres, strict=True)]
         values = [
@@ -287,7 +285,7 @@ def _weights(term: Term, values: np.ndarray, is_relative: bool) -> np.ndarray:
     outcome, sizes = term.outcome, np.abs(values)
     if outcome.discrete:
         return (sizes + 1) ** -0.5
-    if is_relative or outcome.family.removeprefix("Censored ") in _RELATIVE[1:]:
+    if is_relative or outcome.has_relative_errors:
         return 1 / np.maximum(sizes, 1e-12 * sizes.max() + 1e-300)
     return np.full(len(values), 1 / (np.std(values) or 1.0))
 
@@ -296,17 +294,11 @@ def _weights(term: Term, values: np.ndarray, is_relative: bool) -> np.ndarray:
 def separable(objective: Objective) -> Separable | None:
     """None if there is nothing to solve for, or too much."""
     dm, coordinates = objective.dm, objective.coordinates
-    terms = [term for term in dm.terms if isinstance(term, Term)]
+    terms = dm.terms
     large = dm.nobs > _MOST_ROWS or coordinates.size > _MOST_COORDINATES
-    if (
-        large
-        or len(terms) < len(dm.terms)
-        or not terms
-        or objective.approximation
-        or coordinates.redundant.any()
-    ):
+    if large or not terms or objective.approximation or coordinates.redundant.any():
         return None
-    centres = [centre_of(term.outcome) for term in terms]
+    centres = [term.outcome.centre() for term in terms]
     known = [centre for centre in centres if centre is not None]
     if len(known) < len(centres) or any(
         k not in t.data for t, c in zip(terms, known, strict=True) for k in _columns(c)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import effects, markov, prediction
+from pmnl.analysis import effects, prediction, states
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
@@ -291,7 +291,7 @@ class Fit(Summarised):
     ) -> pd.DataFrame:
         """For a Markov outcome, each state's probability at each row, given all of the individual's
         observations in `frame` (by default the fitted data). Rows with no value are forecasts."""
-        return markov.probabilities(
+        return states.probabilities(
             self.dm, effects.with_effects(self.dm, self.uncertainty), frame, outcome
         )
 
@@ -299,7 +299,7 @@ class Fit(Summarised):
         self, frame: pd.DataFrame | None = None, *, outcome: str | None = None
     ) -> pd.Series:
         """The Viterbi path of each individual, at the estimates."""
-        return markov.best_path(
+        return states.best_path(
             self.dm, effects.with_effects(self.dm, self.uncertainty), frame, outcome
         )
 

@@ -16,7 +16,6 @@ from pmnl.estimators.base import Draws, Estimate, array_stats
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import dimensions, storable
-from pmnl.models.chain import ChainOutcome
 
 _DRAW = ("chain", "draw")
 
@@ -55,7 +54,7 @@ def parameters(dm: DataModel, natural: np.ndarray, names: list[str]) -> dict[str
 
 def _by_row(dm: DataModel, expressions: Any, natural: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Values of shape (chains, draws, rows, expressions)."""
-    local, expressions = dm.lift(rows)(np.moveaxis(natural, -1, 0)[..., None]), tuple(expressions)
+    local, expressions = dm.gather(rows)(np.moveaxis(natural, -1, 0)[..., None]), tuple(expressions)
     function = row_function(expressions, len(local))
     return np.moveaxis(function(local, dm.columns(expressions, rows), len(rows)), 0, -1)
 
@@ -146,7 +145,7 @@ def build(
             terms = [term for term in dm.terms if term.outcome is outcome]
             units = np.concatenate([found.rows[:0], *(term.units for term in terms)])
             values = np.concatenate([natural[..., :0], *(t.pointwise(natural) for t in terms)], -1)
-            if isinstance(outcome, ChainOutcome):  # only individuals are independent
+            if not outcome.independent:  # only individuals are
                 codes, labels = dm.table.individuals
                 axes = {f"{name}_individual": [str(labels[k]) for k in codes[np.sort(units)]]}
             pointwise[name] = (axes, values[..., np.argsort(units)])

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.analysis.curves import Curve
 from pmnl.backend.expressions import DATA, Expr, inputs_of
 from pmnl.backend.program import program
 from pmnl.display import cell
@@ -15,9 +14,8 @@ from pmnl.estimators.base import Draws, Estimate
 from pmnl.fit.stored_estimate import as_long, by_name, centre
 from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.terms import ChainTerm
-from pmnl.models.chain import ChainOutcome
 from pmnl.models.model import Model
+from pmnl.outcomes.curves import Curve
 
 _BINS, _MOST_ROWS = 16, 2000
 # Values may differ by as much as a relative change of this size in the parameters would cause.
@@ -52,7 +50,7 @@ def declarations(model: Model) -> Record:
         for name, effect in model.graph.effects.items()
     }
     outcomes = {
-        name: {"family": outcome.family, "states": getattr(outcome, "states", None)}
+        name: {"family": outcome.family, "states": outcome.states}
         for name, outcome in model.outcomes.items()
     }
     covariates = {
@@ -104,10 +102,10 @@ def _at_rows(dm: DataModel, expressions: Sequence[Expr], points: np.ndarray) -> 
     rows = rows[:: -(-len(rows) // _MOST_ROWS)]
     for k in inputs_of(expressions, DATA):
         rows = rows[~dm.table.is_empty(dm.features[k].column)[rows]]
-    lift, data = dm.lift(rows), dm.columns(expressions, rows)
+    gather, data = dm.gather(rows), dm.columns(expressions, rows)
     total = np.zeros((len(points), len(rows)))
     for k, expression in enumerate(expressions if len(rows) else ()):
-        values = Curve(expression, lift, data, len(rows))(points)
+        values = Curve(expression, gather, data, len(rows))(points)
         total += np.sqrt(k + 1) * np.where(np.isinf(values), 0.0, values)
     return total, rows
 
@@ -127,7 +125,7 @@ def _terms(dm: DataModel, kind: str, name: str, points: np.ndarray) -> tuple:
     if kind == "limits":
         return _at_rows(dm, outcome.limits(), points)
     terms, who = [t for t in dm.terms if t.outcome is outcome], dm.table.individuals[0]
-    units = [who[t.units] if isinstance(t, ChainTerm) else t.units for t in terms]
+    units = [t.units if outcome.independent else who[t.units] for t in terms]
     values = np.concatenate([points[:, :0], *(t.pointwise(points) for t in terms)], axis=1)
     return values, np.concatenate([np.zeros(0, int), *units])
 
@@ -162,10 +160,9 @@ def evidence(estimate: Estimate) -> Record:
     model, points = dm.model, _points(estimate, generator)
     nudge = (_SOLVER if model.graph.systems else _ROUNDING) * generator.normal(size=points.shape)
     both = np.concatenate([points, points * (1 + nudge), points * (1 + nudge[::-1, ::-1])])
-    plain = {k: o for k, o in model.outcomes.items() if not isinstance(o, ChainOutcome)}
     subjects = {
         "loglik": list(model.outcomes),
-        "limits": [name for name, outcome in plain.items() if outcome.limits()],
+        "limits": [name for name, outcome in model.outcomes.items() if outcome.limits()],
         "prior": [name for name, prior in model.fixed_effects.priors.items() if prior is not None],
         "effect": list(model.graph.effects),
         "quantity": list(model.quantities),

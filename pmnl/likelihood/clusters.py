@@ -13,15 +13,15 @@ from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.integrals import Gaussian, Quadrature, Rule, Stretched
 from pmnl.likelihood.modes import Joint, adder
-from pmnl.models.chain import ChainOutcome
 
 Columns = tuple[Hashable, ...]
 _NODES = {1: 11, 2: 5, 3: 3}  # by the number of effects, for an integral at each of many draws
 _STRETCHED_NODES = {1: 41, 2: 21}
 
 
-def has_chain(dm: DataModel) -> bool:
-    return any(isinstance(outcome, ChainOutcome) for outcome in dm.model.outcomes.values())
+def has_sequences(dm: DataModel) -> bool:
+    """Whether some outcome's rows depend on each other."""
+    return not all(outcome.independent for outcome in dm.model.outcomes.values())
 
 
 def individuals(dm: DataModel) -> list[Columns]:
@@ -32,7 +32,7 @@ def individuals(dm: DataModel) -> list[Columns]:
 def ties(dm: DataModel) -> list[Columns]:
     """The groupings that keep together the rows which the model makes dependent."""
     if dm.effects is None:
-        return individuals(dm) if has_chain(dm) else []
+        return individuals(dm) if has_sequences(dm) else []
     return [*individuals(dm), *(group.grouping.columns for group in dm.effects.groups)]
 
 
@@ -74,13 +74,13 @@ class Clusters:
         self.dm, table, observed = dm, dm.table, observed_rows(dm)
         self.groupings = [Grouping(table, c) for c in dict.fromkeys([*groupings, *ties(dm)])]
         sets = np.arange(table.rows)
-        if has_chain(dm) and not individuals(dm):
+        if has_sequences(dm) and not individuals(dm):
             sets = 0 * sets
         elif self.groupings:
             sets = _linked(self.groupings)
         kept, first = np.unique(sets[observed], return_index=True)
         self.codes, self.count = pd.Index(kept).get_indexer(sets), len(kept)
-        self.are_rows = not self.groupings and not has_chain(dm)
+        self.are_rows = not self.groupings and not has_sequences(dm)
         self.name = "row" if self.are_rows else "group"
         self.labels = table.frame.index[observed] if self.are_rows else pd.RangeIndex(self.count)
         for grouping in self.groupings[::-1]:

@@ -10,8 +10,8 @@ from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, jacobian, upper_hessian
 from pmnl.backend.expressions import PARAMETER, ZERO, apply, substitute, total, variables
 from pmnl.backend.kernel import Kernel, kernel
-from pmnl.backend.products import RowProduct
 from pmnl.backend.sums import Derivatives, RowSum
+from pmnl.outcomes.terms import Recursion
 
 
 class Kernels:
@@ -70,8 +70,8 @@ kernels = lru_cache(maxsize=64)(Kernels)
 
 
 @lru_cache(maxsize=64)
-def straightened(form: RowProduct, width: int) -> Derivatives:
-    """Second derivatives of a product in which each flow f(u) is ``f(a) + f'(a) (u - a)``.
+def straightened(form: Recursion, width: int) -> Derivatives:
+    """Second derivatives of a recursion in which each flow f(u) is ``f(a) + f'(a) (u - a)``.
 
     The point a fills `width` more slots. At a = u the value and slopes are unchanged, and the
     Hessian by u alone omits the flows' second derivatives, as `Kernels` does.

@@ -2,48 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
-from pmnl.backend.expressions import PARAMETER, Expr
-from pmnl.backend.program import program
-from pmnl.data.blocks import refuse_merged_chains, refuse_merged_doses
 from pmnl.data.clocks import refuse_other_clock
 from pmnl.data.doses import ROLES
 from pmnl.data.groups import relabelled
 from pmnl.data.layout import Layout
 from pmnl.data.summary import summarise
 from pmnl.data.table import Table
-from pmnl.data.unread import refuse_unread
 from pmnl.display import Summarised, Summary
-from pmnl.errors import DataError, InputError, check_choice
-from pmnl.likelihood.dynamics import with_stops
-from pmnl.likelihood.effects import Effects
-from pmnl.likelihood.lift import Lift
+from pmnl.errors import InputError, check_choice
+from pmnl.likelihood.bound_model import BoundModel
+from pmnl.likelihood.pymc_model import build
 from pmnl.likelihood.reading import Reading, pair
-from pmnl.likelihood.terms import (
-    ChainTerm,
-    Columns,
-    Term,
-    chain_term,
-    independent_terms,
-    read_columns,
-)
-from pmnl.models.chain import ChainOutcome
+from pmnl.likelihood.simulation import simulations
 from pmnl.models.model import Model
-from pmnl.models.outcome import LEFT, RIGHT
 from pmnl.seeds import generator_of
 
-if TYPE_CHECKING:
-    import pymc as pm
 
-
-class DataModel(Summarised):
+class DataModel(BoundModel, Summarised):
     """A model with its data.
 
     Parameters
@@ -92,7 +76,7 @@ class DataModel(Summarised):
         interpolation: str | None = None,
     ) -> None:
         if isinstance(frame, Reading):  # a copy, or a saved fit's data
-            self._read(model, frame)
+            super().__init__(model, frame)
             return
         if not isinstance(model, Model):
             raise InputError(f"Expected a Model, not {model!r}. Decorate it with @nl.model.")
@@ -102,87 +86,11 @@ class DataModel(Summarised):
         dosing = {role: column for role, column in named if column is not None}
         columns = (primary_id, time_col, evid_col, mdv_col, cens_col, outcome_col, value_col)
         layout = Layout(*columns, outcomes, dosing, interpolation)
-        self._read(*pair(model, layout, Table(frame, primary_id)))
+        super().__init__(*pair(model, layout, Table(frame, primary_id)))
         self._refuse_misread()
-
-    def _names(self) -> tuple[list[Hashable], list[Hashable]]:
-        """The columns that the model reads, and those it explains, in the model's spelling."""
-        read = [feature.column for feature in self.reading.features]
-        read += [
-            column for effect in self.model.graph.effects.values() for column in effect.columns
-        ]
-        wide = self.model.outcomes.values() if self.reading.layout.value_col is None else ()
-        return read, [column for outcome in wide for column in outcome.columns]
-
-    def _read(self, model: Model, reading: Reading) -> None:
-        """`layout`, `features` and all that follows use the table's own names for its columns."""
-        self.model, self.reading, table = model, reading, reading.table
-        read, explained = self._names()
-        table.refuse_shared([*read, *explained])
-        table.refuse_shared([*reading.layout.columns, *explained])
-        self.table, self.layout = table, reading.layout.spelled_as(table)
-        features = [replace(f, column=table.key(f.column)) for f in reading.features]
-        self.features = with_stops(self.model, self.layout, features, table)
-        self.observations = self.layout.read(table, self.model.outcomes)
-        self.nobs = sum(len(found.rows) for found in self.observations.values())
-        self.terms: list[Term | ChainTerm] = []
-        for name, found in self.observations.items():
-            outcome = self.model.outcomes[name]
-            if not isinstance(outcome, ChainOutcome):
-                self.terms += independent_terms(outcome, found, self.features, table)
-            elif len(found.rows):
-                self.terms.append(chain_term(outcome, found, self.features, table, self.time_col))
-        self.effects = Effects(self) if self.model.graph.effects else None
-        self._lift = self.effects.lift(None) if self.effects else Lift(self.model.graph.size)
-        if self.effects:
-            self.terms = [replace(term, lift=self.lift(term.rows)) for term in self.terms]
-        try:
-            self.sums = [term.bind() for term in self.terms]
-        except IndexError as error:
-            raise DataError(str(error)) from None
-
-    def _refuse_misread(self, source: Table | None = None) -> None:
-        """Raise if the table may mean other than it says here. These rows may be `source`'s."""
-        outcomes = self.model.outcomes
-        censors = any(outcome.family.startswith("Censored") for outcome in outcomes.values())
-        refuse_unread(self.layout, self.table, self.observations, self.used_columns, censors)
-        self.table.refuse_merged(self.primary_id)
-        if self.time_col == "t" and "T" in self._names()[0] and self.table.key("T") == "t":
-            raise DataError(
-                "The data have no column 'T', and 't' is the time. Add that column or, if the "
-                'covariate is the time, declare it as nl.Covariate("t").'
-            )
-        if self.model.graph.systems:
-            seen = [found.rows for found in self.observations.values()]
-            refuse_merged_doses(self.layout, self.table, source, seen)
-        for name, found in self.observations.items() if self.time_col is not None else ():
-            if isinstance(outcomes[name], ChainOutcome):
-                refuse_merged_chains(self.table, self.time_col, found.rows, source)
-
-    def whole_chain(self, outcome: ChainOutcome) -> ChainTerm:
-        """A Markov outcome's rows, with those after each individual's last observation."""
-        found = self.observations[outcome.name]
-        term = chain_term(outcome, found, self.features, self.table, self.time_col, whole=True)
-        return replace(term, lift=self.lift(term.rows))
-
-    def lift(self, rows: np.ndarray, table: Table | None = None) -> Lift:
-        """Finds the random effects of `rows` of these data, or of another table."""
-        own = table is None or table is self.table
-        return (self._lift if own or self.effects is None else self.effects.lift(table)).part(rows)
 
     def __reduce__(self) -> tuple:
         return DataModel, (self.model, self.reading)
-
-    def _table(self, frame: Any, trimmed: bool = False) -> Table:
-        # If these data have both t and T, neither may stand in for the other in new rows.
-        return Table(frame, self.reading.layout.primary_id, self.table.names.twins, trimmed)
-
-    @property
-    def used_columns(self) -> list[Hashable]:
-        """The columns that the model reads or explains, as the data name them."""
-        read, explained = self._names()
-        found = self.layout.found(self.table)
-        return [self.table.key(c) for c in (*found, *read, *explained) if c in self.table]
 
     def table_of(self, frame: Any) -> Table:
         """Rows to predict, with their columns spelled as in these data, which None stands for."""
@@ -197,14 +105,6 @@ class DataModel(Summarised):
         for key in (key for key in keys if key in table and key in self.table):
             frame[key] = relabelled(table, key, self.table)
         return Table(frame, self.primary_id, table.names.strict)
-
-    def with_data(self, frame: Any) -> DataModel:
-        """The same model and layout on other rows, such as a subset or a simulation."""
-        other = DataModel(
-            self.model, replace(self.reading, table=self._table(frame, self.table.trimmed))
-        )
-        other._refuse_misread(self.table)
-        return other
 
     def without(self, hidden: np.ndarray) -> DataModel:
         """The same rows, with the outcomes of those marked `hidden` counted as missing."""
@@ -228,39 +128,6 @@ class DataModel(Summarised):
         """A stand-in whose likelihood has a fixed random choice of about `rows` observations."""
         return _Thinned(self, rows)
 
-    @property
-    def frame(self) -> pd.DataFrame:
-        return self.table.frame.copy()
-
-    @property
-    def primary_id(self) -> Hashable | None:
-        return self.layout.primary_id
-
-    @property
-    def time_col(self) -> Hashable | None:
-        return self.layout.time_col
-
-    @property
-    def individuals(self) -> list:
-        """The individuals' labels, in order of appearance."""
-        return list(self.table.individuals[1])
-
-    def columns(
-        self, expressions: Iterable[Expr], rows: np.ndarray, table: Table | None = None
-    ) -> Columns:
-        """The covariates that `expressions` use, at `rows` of these data or of another table."""
-        return read_columns(tuple(expressions), self.features, table or self.table, rows)
-
-    def censoring(self, name: str) -> np.ndarray:
-        """For each observation of an outcome, 1 or -1 if censored on the left or right, else 0."""
-        found, outcome = self.observations[name], self.model.outcomes[name]
-        limits = None if isinstance(outcome, ChainOutcome) else outcome.limits()
-        if limits is None or any(limit.depends & PARAMETER for limit in limits):
-            return found.censoring
-        low, high = program(limits)(found.rows.shape, (), self.columns(limits, found.rows))
-        own = LEFT * (found.values[0] <= low) + RIGHT * (found.values[0] >= high)
-        return np.where(found.censoring, found.censoring, own)
-
     @cached_property
     def fingerprint(self) -> tuple:
         """Equal for the same observations, in any order and under any model."""
@@ -274,8 +141,6 @@ class DataModel(Summarised):
 
     def to_pymc(self, priors: bool = True) -> pm.Model:
         """An ordinary PyMC model. Without `priors`, every parameter is flat within its bounds."""
-        from pmnl.likelihood.pymc_model import build
-
         return build(self, priors)
 
     def simulate(
@@ -288,8 +153,6 @@ class DataModel(Summarised):
         one is, which marks a design to fill in. With `cens_col`, each censored row keeps its
         limit, and each other row is given one from among those beyond its value.
         """
-        from pmnl.likelihood.simulation import simulations
-
         natural = self.model.fixed_effects.flatten(params, "params", interior=False)[0]
         return next(simulations(self, natural, generator_of(random_seed)))
 
@@ -314,6 +177,9 @@ class _Thinned(DataModel):
         self.terms = [term.sample(rows / whole.nobs, generator) for term in whole.terms]
         self.nobs = sum(len(term.rows) for term in self.terms)
         self.sums = [term.bind() for term in self.terms]
+
+    def _with_reading(self, reading: Reading) -> Any:
+        return DataModel(self.model, reading)
 
 
 def check_data_model(dm: Any) -> None:

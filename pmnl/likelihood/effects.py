@@ -1,7 +1,8 @@
 """A model's random effects laid out over the levels in its data.
 
 The standardised effects of all levels form one vector U: grouping by grouping, the largest first,
-and within a grouping coordinate by coordinate. `lift` describes long and local vectors.
+and within a grouping coordinate by coordinate. `pmnl.outcomes.gather` describes long
+and local vectors.
 """
 
 from dataclasses import dataclass
@@ -16,9 +17,10 @@ from pmnl.backend.rows import row_function
 from pmnl.data.groups import Grouping
 from pmnl.data.table import Table
 from pmnl.errors import DataError, ModelError
-from pmnl.likelihood.lift import Lift
-from pmnl.likelihood.terms import ChainTerm, Columns
 from pmnl.models.random_effect import Effect
+from pmnl.outcomes.data import Columns
+from pmnl.outcomes.gather import Gather
+from pmnl.outcomes.terms import Term
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,17 @@ class Effects:
             data = _by_level(dm, grouping, (*expressions, *densities))
             self.groups.append(Group(grouping, effects, positions, index, data, total(densities)))
             self.size += index.size
-        for term in (term for term in dm.terms if isinstance(term, ChainTerm)):
-            for group in self.used_by(term.expressions):
-                codes = group.grouping.codes[term.rows]
-                varies = term.rows[codes != np.repeat(codes[term.edges[:-1]], np.diff(term.edges))]
-                remedy = "A Markov outcome's random effects must not change within an individual."
-                dm.table.refuse(group.grouping.columns[-1], varies, "changes to {value}", remedy)
+
+    def refuse_varying(self, terms: list[Term]) -> None:
+        """Rows that depend on each other must share their effects."""
+        for term in terms:
+            remedy = (
+                f"The random effects of {term.outcome.name!r} must not change within an "
+                "individual, whose rows depend on each other."
+            )
+            for grouping in (group.grouping for group in self.used_by(term.expressions)):
+                varying = term.varying(grouping.codes)
+                self.table.refuse(grouping.columns[-1], varying, "changes to {value}", remedy)
 
     @property
     def long_size(self) -> int:
@@ -83,7 +90,7 @@ class Effects:
         used = set(inputs_of(expressions, PARAMETER))
         return [group for group in self.groups if used.intersection(group.positions)]
 
-    def lift(self, table: Table | None) -> Lift:
+    def gather(self, table: Table | None) -> Gather:
         """For all rows of the data, or of another table."""
         own = table is None or table is self.table
         at = np.empty((self.graph.size - self.fixed_size, (table or self.table).rows), int)
@@ -92,7 +99,7 @@ class Effects:
             spare = self.size + np.array(group.positions)[:, None]
             known = self.fixed_size + group.index[:, codes]
             at[np.array(group.positions) - self.fixed_size] = np.where(codes >= 0, known, spare)
-        return Lift(self.fixed_size, at)
+        return Gather(self.fixed_size, at)
 
     def long(self, natural: np.ndarray, effects: np.ndarray | None = None) -> np.ndarray:
         """Extend natural elements, on the last axis, by U or by zeros."""

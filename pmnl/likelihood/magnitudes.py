@@ -14,9 +14,7 @@ import numpy as np
 from pmnl.backend import operations as ops
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, dependents, ordered, variable
 from pmnl.backend.program import program
-from pmnl.likelihood.centres import centre_of
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
 
 _ROWS, _MOST_COORDINATES = 500, 200
 _FROM_START, _FROM_LOG = 0.01, 0.1  # weights of the start's size, and of a logarithm's argument
@@ -188,8 +186,8 @@ def magnitudes(objective: Objective, start: np.ndarray, effects: float = 0.0) ->
     terms = objective.dm.terms if size <= _MOST_COORDINATES else []
     analyses = []
     for term in terms:
-        centre = centre_of(term.outcome) if isinstance(term, Term) else None
-        if centre is not None and term.outcome.family.endswith("LogNormal"):
+        centre = term.outcome.centre()
+        if centre is not None and term.outcome.is_log_normal:
             centre = centre.args[0] if centre.op is ops.LOG else None
         analyses.append(
             _analysis(

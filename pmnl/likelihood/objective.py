@@ -6,30 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import (
     PARAMETER,
-    ZERO,
     Expr,
     constant,
     inputs_of,
     substitute,
-    total,
     variables,
 )
 from pmnl.backend.program import program
 from pmnl.errors import DataError, InputError, listing
-from pmnl.likelihood.centres import dispersion_elements
 from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.density import in_coordinates, log_density
 from pmnl.likelihood.dynamics import unsolved
+from pmnl.models.centres import dispersion_elements
 from pmnl.parameters.coordinates import Coordinates
-
-
-@lru_cache(maxsize=256)
-def in_coordinates(expressions: tuple[Expr, ...], coordinates: Coordinates) -> tuple[Expr, ...]:
-    """Restate expressions of the natural elements as expressions of the coordinates."""
-    elements = variables(PARAMETER, len(coordinates.natural))
-    return substitute(expressions, dict(zip(elements, coordinates.natural, strict=True)))
 
 
 @lru_cache(maxsize=256)
@@ -75,13 +66,8 @@ class Objective:
         self.constants = {
             self.fixed.element_names[k]: value for k, value in self.coordinates.constants.items()
         }
-        self.base = ZERO
-        if priors:
-            self.base = in_coordinates((total(self._log_priors.values()),), self.coordinates)[0]
-        if sampling:
-            self.base += self.coordinates.log_jacobian
-        local = self.coordinates.natural + (ZERO,) * (dm.model.graph.size - self.fixed.size)
-        self.log_density = Composite(self.base, dm.sums, local, self.coordinates.size)
+        self.log_density = log_density(dm, self.coordinates, priors, sampling)
+        self.base = self.log_density.outer.base
 
     @property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
@@ -170,10 +156,7 @@ class Objective:
             values = term.pointwise(long)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
                 used = [k for k in inputs_of(term.expressions, PARAMETER) if k < len(names)][:8]
-                chained = len(term.units) < len(term.rows)
-                hint = (
-                    " Its probabilities must sum to 1, and allow the observed sequence." * chained
-                )
+                hint = term.outcome.advice
                 again = partial(term.pointwise, long)
                 hint += unsolved(self.dm.features, self.dm.table, term.units[bad[0]], again)
                 raise DataError(

@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pmnl.backend import operations as ops
-from pmnl.backend.expressions import DATA, ONE, PARAMETER, Expr, apply, variable
-from pmnl.backend.products import RowProduct, row_product
+from pmnl.backend.expressions import PARAMETER, Expr, variable
 from pmnl.backend.sums import BoundSum, row_sum
 from pmnl.likelihood.curvatures import Kernels, kernels, straightened
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
-from pmnl.likelihood.terms import ChainTerm, Term
 from pmnl.likelihood.unobserved import unobserved_levels
-from pmnl.models.outcome import Outcome
+from pmnl.outcomes.terms import Recursion, Term
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second
 
@@ -88,7 +85,7 @@ class RecursivePart(Part):
         """With the effects moved by `shift`: the value, its slopes by the slots, the effects'
         rows of its Hessian, and the curvature. A flow keeps its tangent from before the move."""
         form, count = self.bound.form, slots.shape[-1]
-        assert isinstance(form, RowProduct)
+        assert isinstance(form, Recursion)
         own, extra = slice(count - self.width, count), self.width * bool(form.others)
         second = straightened(form, extra) if extra else form.derivatives(2)
         slots = np.append(slots, slots[..., count - extra :], axis=-1)
@@ -126,22 +123,14 @@ class RecursivePart(Part):
 def _part(bound: BoundSum, groups: list[Group], moments: bool = False) -> Part:
     places = [group.index[:, key] for group, key in zip(groups, bound.keys, strict=True)]
     at = np.concatenate([np.zeros((0, bound.blocks.count), int), *places]).T
-    return (RecursivePart if isinstance(bound.form, RowProduct) else Part)(bound, at, moments)
+    return (RecursivePart if isinstance(bound.form, Recursion) else Part)(bound, at, moments)
 
 
 def _local(groups: list[Group]) -> tuple[Expr, ...]:
     return tuple(variable(PARAMETER, k) for group in groups for k in group.positions)
 
 
-def _moments(outcome: Outcome) -> tuple[Expr, ...]:
-    uncensored = ONE
-    if limits := outcome.limits():
-        (low, high), value = limits, variable(DATA, len(outcome.graph.features))
-        uncensored = apply(ops.AND, apply(ops.LESS, low, value), apply(ops.LESS, value, high))
-    return (*(outcome.gaussian(latent=True) or ()), apply(ops.NUMBER, uncensored))
-
-
-def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
+def _term_part(dm: DataModel, term: Term, expected: bool) -> Part:
     assert dm.effects is not None
     groups = dm.effects.used_by(term.expressions)
     keys = [group.grouping.codes[term.rows] for group in groups]
@@ -150,12 +139,8 @@ def _term_part(dm: DataModel, term: Term | ChainTerm, expected: bool) -> Part:
         for effect in (effect for group in groups for effect in group.effects if effect.is_flow)
         for value in dm.model.graph.effect_expressions(effect, "value")
     )
-    if isinstance(term, ChainTerm):
-        form = row_product(term.outcome.product, _local(groups), flows)
-        return _part(form.bind(term.data, len(term.rows), keys, term.edges), groups)
-    moments = _moments(term.outcome) if expected and not term.censoring else ()
-    sums = row_sum((*term.expressions, *moments, *flows), _local(groups))
-    return _part(sums.bind(term.data, len(term.rows), keys), groups, bool(moments))
+    moments = term.moments() if expected else ()
+    return _part(term.bind(_local(groups), keys, (*moments, *flows)), groups, bool(moments))
 
 
 def _density_part(group: Group, density: Expr, levels: np.ndarray) -> Part:

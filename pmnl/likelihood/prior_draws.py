@@ -12,7 +12,7 @@ from pmnl.backend.expressions import DATA, variables
 from pmnl.backend.lowering import lower
 from pmnl.backend.program import program
 from pmnl.errors import InputError, listing
-from pmnl.likelihood.quantiles import first_true
+from pmnl.outcomes.quantiles import first_true
 from pmnl.parameters.base import Parameter
 from pmnl.parameters.fixed_effects import FixedEffects
 from pmnl.parameters.priors import support

@@ -15,15 +15,11 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from pmnl.errors import InputError
-from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.objective import Objective
+from pmnl.likelihood.bound_model import BoundModel
+from pmnl.likelihood.density import log_density
 from pmnl.likelihood.pymc_op import TermDerivative
-from pmnl.likelihood.terms import Term
-from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.outcomes.terms import Term
 from pmnl.parameters.base import Transform
-
-_SUFFIX = {0: "", LEFT: "_left_censored", RIGHT: "_right_censored"}
 
 
 class Standardised(Transform):
@@ -49,12 +45,11 @@ class Standardised(Transform):
         return self.inner.log_jac_det(self.centre + self.scale * value) + np.log(self.scale).sum()
 
 
-def _scales(dm: DataModel, priors: bool, start: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+def _scales(dm: BoundModel, priors: bool, start: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
     """Each coordinate's magnitude, unless the curvature says that is far too long a step."""
-    objective = Objective(dm, priors, sampling=True)
-    coordinates = objective.coordinates
+    coordinates = dm.model.fixed_effects.coordinates(priors, True, None)
     centre = coordinates.forward(coordinates.inside(start))
-    value, _, hessian = objective(centre)
+    value, _, hessian = log_density(dm, coordinates, priors, sampling=True)(centre, 2)
     low, high = coordinates.limits
     free = (
         coordinates.has_units
@@ -84,17 +79,20 @@ def _register(model: pm.Model, name: str, prior: Any, value: np.ndarray, **optio
     return model.register_rv(change_dist_size(prior, batch), name, initval=value, **options)
 
 
-def _draw(dm: DataModel, term: Term, given: dict[Any, Any], rng: np.random.Generator) -> np.ndarray:
+def _draw(
+    dm: BoundModel, term: Term, given: dict[Any, Any], rng: np.random.Generator
+) -> np.ndarray:
     """Draw a term's rows, given PyMC's values for the parameters and for the effects in use."""
     graph = dm.model.graph
     natural = np.concatenate([[], *(np.ravel(given[s]) for s in graph.parameters.values())])
+    predictive = dm.bound(term.outcome).predictive(term.rows, None, natural)
     if dm.effects is None:
-        return Law(dm, term.outcome, term.rows).draw(natural[:, None], rng)
+        return predictive.draw(natural[:, None], rng)
     local = np.zeros((graph.size, len(term.rows)))
     local[: len(natural)] = natural[:, None]
     for effect in (effect for effect in graph.effects.values() if effect.standard in given):
         local[effect.positions] = np.reshape(given[effect.standard], (len(term.rows), -1)).T
-    return Law(dm, term.outcome, term.rows).draw(local, rng)
+    return predictive.draw(local, rng)
 
 
 def _prepared(density: Any) -> Any:
@@ -105,7 +103,7 @@ def _prepared(density: Any) -> Any:
     )
 
 
-def _random_effects(dm: DataModel, parameters: dict[Any, Any], model: pm.Model) -> dict[Any, Any]:
+def _random_effects(dm: BoundModel, parameters: dict[Any, Any], model: pm.Model) -> dict[Any, Any]:
     """Register the effects, non-centred. Gives each u's variable, and each row's level."""
     by_level = {}
     for group in dm.effects.groups if dm.effects else ():
@@ -136,12 +134,17 @@ def _random_effects(dm: DataModel, parameters: dict[Any, Any], model: pm.Model) 
 
 
 def _observe(
-    dm: DataModel, term: Term, parameters: dict[Any, Any], by_level: dict[Any, Any], model: pm.Model
+    dm: BoundModel,
+    term: Term,
+    density: Any,
+    parameters: dict[Any, Any],
+    by_level: dict[Any, Any],
+    model: pm.Model,
 ) -> None:
     outcome, graph = term.outcome, dm.model.graph
-    name = storable(outcome.name) + _SUFFIX[term.censoring]
+    name = storable(term.name)
     values = {effect.symbol: effect.value for effect in graph.effects.values()}
-    density = _prepared(clone_replace(outcome.log_density_graph(term.censoring), values))
+    density = _prepared(clone_replace(density, values))
     used = set(ancestors([density]))
     covariates = {symbol: at for symbol, at in graph.covariates.items() if symbol in used}
 
@@ -190,7 +193,7 @@ def _observe(
 
 
 def build(
-    dm: DataModel,
+    dm: BoundModel,
     priors: bool,
     start: np.ndarray | None = None,
     constants: Mapping[int, float] | None = None,
@@ -223,14 +226,15 @@ def build(
             pm.Deterministic(storable(name), clone_replace(dm.model.quantities[name], parameters))
         by_level = _random_effects(dm, parameters, model)
         for k, term in enumerate(dm.terms):
-            if isinstance(term, Term) and graph.systems.keys().isdisjoint(term.data):
-                _observe(dm, term, parameters, by_level, model)
+            is_plain = graph.systems.keys().isdisjoint(term.data)
+            if is_plain and (density := term.density_graph()) is not None:
+                _observe(dm, term, density, parameters, by_level, model)
             elif dm.effects and dm.effects.used_by(term.expressions):
                 raise InputError(
-                    "to_pymc() cannot express random effects in a Markov model or an ODE."
+                    "to_pymc() cannot express random effects in an ODE, or in an outcome whose "
+                    "rows depend on each other, as in a Markov model."
                 )
             else:
                 elements = pt.concatenate([[], *(p.ravel() for p in parameters.values())])
-                name = storable(term.outcome.name) + _SUFFIX[getattr(term, "censoring", 0)]
-                pm.Potential(name, TermDerivative(dm, k, 0)(elements))
+                pm.Potential(storable(term.name), TermDerivative(dm, k, 0)(elements))
     return model

@@ -16,7 +16,7 @@ from pytensor.link.vm import VMLinker
 
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, variables
-from pmnl.likelihood.data_model import DataModel
+from pmnl.likelihood.bound_model import BoundModel
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def interpreted() -> Iterator[None]:
 class TermDerivative(Op):
     """The term's value (`order` 0), gradient or Hessian, by the natural elements."""
 
-    def __init__(self, dm: DataModel, term: int, order: int):
+    def __init__(self, dm: BoundModel, term: int, order: int):
         self.dm, self.term, self.order = dm, term, order
         self.size = dm.model.fixed_effects.size
 

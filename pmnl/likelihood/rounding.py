@@ -25,7 +25,6 @@ from pmnl.backend.expressions import (
 )
 from pmnl.backend.program import program
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
 
 _EPSILON = np.finfo(float).eps / 2
 _ROWS = 300  # evenly spaced, which stand for the rest
@@ -66,7 +65,7 @@ def rounding_error(objective: Objective, points: np.ndarray) -> np.ndarray:
     """For each point, with any random effects at their median."""
     errors = np.zeros(len(points))
     for term in objective.dm.terms:
-        if not isinstance(term, Term) or term.outcome.value.ndim:
+        if term.summand is None or term.outcome.value.ndim:
             continue
         (density,), rows = (
             objective.restate(term.expressions),

@@ -1,7 +1,6 @@
 """New outcomes for the rows of a `DataModel`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import batched
 from typing import NamedTuple
@@ -10,52 +9,17 @@ import numpy as np
 import pandas as pd
 
 from pmnl.errors import InputError, listing
-from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.states import States
-from pmnl.models.chain import ChainOutcome
-from pmnl.models.outcome import LEFT, RIGHT, Outcome
+from pmnl.likelihood.bound_model import BoundModel
+from pmnl.outcomes.base import BoundOutcome, Drawn
 
 _NUMBERS_AT_ONCE = 2**20
 
-# Takes a long vector and a generator to an outcome's rows and their new values.
-Drawer = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
+
+def _bound(dm: BoundModel) -> dict[str, BoundOutcome]:
+    return {name: dm.bound(outcome) for name, outcome in dm.model.outcomes.items()}
 
 
-def _chain_drawer(dm: DataModel, outcome: ChainOutcome) -> Drawer:
-    """Observed states keep each individual's first."""
-    term, found = dm.whole_chain(outcome), dm.observations[outcome.name]
-    if not len(term.rows):
-        raise InputError(f"To simulate {outcome.name!r}, give each individual's first state.")
-    design = len(found.rows) == (0 if outcome.hidden else len(term.units))
-    rows, states = np.sort(term.rows) if design else found.rows, np.zeros(dm.table.rows, int)
-    chains = lru_cache(maxsize=1)(lambda stored: States(term, np.frombuffer(stored)[:, None]))
-
-    def draw(natural: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        states[term.rows] = chains(natural.tobytes()).draw(generator, keep_first=not outcome.hidden)
-        drawn = np.empty((len(outcome.columns), len(rows)))
-        for k, emission in enumerate(outcome.emissions):
-            chosen = states[rows] == k
-            drawn[:, chosen] = Law(dm, emission, rows[chosen]).draw(natural[:, None], generator)
-        return rows, drawn
-
-    return draw
-
-
-def _law(dm: DataModel, name: str, outcome: Outcome) -> Law:
-    found = dm.observations[name]
-    return Law(dm, outcome, found.rows if dm.nobs else found.planned)
-
-
-def _drawer(dm: DataModel, name: str) -> Drawer:
-    outcome = dm.model.outcomes[name]
-    if isinstance(outcome, ChainOutcome):
-        return _chain_drawer(dm, outcome)
-    law = _law(dm, name, outcome)
-    return lambda natural, generator: (law.rows, law.draw(natural[:, None], generator))
-
-
-def _stages(dm: DataModel) -> list[tuple[str, ...]]:
+def _stages(dm: BoundModel) -> list[tuple[str, ...]]:
     """The outcomes in an order that draws any which is a covariate before those that use it."""
     sorter: TopologicalSorter = TopologicalSorter()
     for name, outcome in dm.model.outcomes.items():
@@ -74,26 +38,26 @@ def _stages(dm: DataModel) -> list[tuple[str, ...]]:
 
 
 def simulations(
-    dm: DataModel, natural: np.ndarray, generator: np.random.Generator
+    dm: BoundModel, natural: np.ndarray, generator: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
     """Copies of the data with new random effects and outcomes, without end."""
-    stages, drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
+    stages, bound = _stages(dm), _bound(dm)
     while True:
         long = natural if dm.effects is None else dm.effects.draw(natural, generator)
-        yield _frame(dm, stages, drawers, long, generator)
+        yield _frame(dm, stages, bound, long, generator)
 
 
 def _frame(
-    dm: DataModel,
+    dm: BoundModel,
     stages: list[tuple[str, ...]],
-    drawers: dict[str, Drawer],
+    bound: dict[str, BoundOutcome],
     long: np.ndarray,
     generator: np.random.Generator,
 ) -> pd.DataFrame:
-    frame = _fill(dm, {name: drawers[name](long, generator) for name in stages[0]})
+    frame = _fill(dm, bound, {name: bound[name].draw(long, generator) for name in stages[0]})
     for stage in stages[1:]:
-        other = dm.with_data(frame)
-        frame = _fill(other, {name: _drawer(other, name)(long, generator) for name in stage})
+        bound = _bound(other := dm.with_data(frame))
+        frame = _fill(other, bound, {name: bound[name].draw(long, generator) for name in stage})
     return frame
 
 
@@ -109,30 +73,16 @@ class Replicated(NamedTuple):
 
 
 def replicates(
-    dm: DataModel, long: Iterable[np.ndarray], generator: np.random.Generator
+    dm: BoundModel, long: Iterable[np.ndarray], generator: np.random.Generator
 ) -> Iterator[dict[str, Replicated]]:
     """A set of outcomes for each of some long vectors, as arrays, a batch at a time."""
-    stages, drawers = _stages(dm), {name: _drawer(dm, name) for name in dm.observations}
-    laws = {
-        name: _law(dm, name, outcome)
-        for name, outcome in dm.model.outcomes.items()
-        if isinstance(outcome, Outcome)
-    }
-    flagged = {name: found for name, found in dm.observations.items() if found.censoring.any()}
-    limits = {name: (found.limit(LEFT), found.limit(RIGHT)) for name, found in flagged.items()}
+    stages, bound = _stages(dm), _bound(dm)
 
     def draw(name: str, points: np.ndarray) -> Replicated:
-        if name not in laws:
-            rows, each = zip(*(drawers[name](point, generator) for point in points), strict=True)
-            return Replicated(rows[0], np.stack(each, 1), np.zeros((len(each), len(rows[0])), int))
-        law, natural = laws[name], points.T[..., None]
-        _require_finite(dm, name, law.rows, drawn := law.draw(natural, generator))
-        censoring = law.censoring(natural, drawn[0])
-        if name in limits:
-            low, high = limits[name]
-            censoring = np.select([drawn[0] <= low, drawn[0] >= high], [LEFT, RIGHT], censoring)
-            drawn = np.clip(drawn, low, high)
-        return Replicated(law.rows, drawn, censoring)
+        rows, drawn = bound[name].draw_sets(points, generator)
+        _require_finite(dm, name, rows, drawn)
+        own, (drawn, flags) = bound[name].at_limits(points, drawn), bound[name].censor(drawn)
+        return Replicated(rows, drawn, own if flags is None else np.where(flags, flags, own))
 
     for points in batched(
         long, max(1, _NUMBERS_AT_ONCE // dm.table.rows) if len(stages) == 1 else 1
@@ -140,14 +90,14 @@ def replicates(
         if len(stages) == 1:
             yield {name: draw(name, np.array(points)) for name in dm.observations}
             continue
-        other = dm.with_data(_frame(dm, stages, drawers, points[0], generator))
+        other = dm.with_data(_frame(dm, stages, bound, points[0], generator))
         yield {
             name: Replicated(found.rows, found.values[:, None], other.censoring(name)[None])
             for name, found in other.observations.items()
         }
 
 
-def _require_finite(dm: DataModel, name: str, rows: np.ndarray, drawn: np.ndarray) -> None:
+def _require_finite(dm: BoundModel, name: str, rows: np.ndarray, drawn: np.ndarray) -> None:
     if not (finite := np.isfinite(drawn)).all():
         at = np.unravel_index(finite.argmin(), drawn.shape)
         raise InputError(
@@ -155,10 +105,10 @@ def _require_finite(dm: DataModel, name: str, rows: np.ndarray, drawn: np.ndarra
         )
 
 
-def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
+def _fill(dm: BoundModel, bound: dict[str, BoundOutcome], draws: dict[str, Drawn]) -> pd.DataFrame:
     columns: dict = {}
     labelled: dict = {}
-    flags = dm.layout.censoring_columns(list(dm.observations))
+    flag_columns = dm.layout.censoring_columns(list(dm.observations))
 
     def column(name: object) -> np.ndarray:
         return columns.setdefault(name, dm.table.numbers(name).copy())
@@ -171,10 +121,9 @@ def _fill(dm: DataModel, draws: dict[str, tuple[np.ndarray, np.ndarray]]) -> pd.
             labelled[key][rows] = np.array(outcome.levels, object)[drawn[0].astype(int)]
             continue
         _require_finite(dm, name, rows, drawn)
-        if found.censoring.any():
-            low, high = found.limit(LEFT), found.limit(RIGHT)
-            column(flags[name])[rows] = LEFT * (drawn[0] <= low) + RIGHT * (drawn[0] >= high)
-            drawn = np.clip(drawn, low, high)
+        drawn, flags = bound[name].censor(drawn)
+        if flags is not None:
+            column(flag_columns[name])[rows] = flags
         for key, values in zip(found.columns, drawn, strict=True):
             column(key)[rows] = values
     frame = dm.frame

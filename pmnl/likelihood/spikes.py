@@ -4,7 +4,6 @@ import numpy as np
 
 from pmnl.backend.program import program
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.terms import Term
 
 _FEW = 5  # distinct values, or a tenth of all if that is fewer
 _TALL, _PEAK = (
@@ -21,15 +20,10 @@ def collapsed(objective: Objective, points: np.ndarray, settled: np.ndarray) -> 
     search has found rows that really are precise."""
     found, position = np.zeros(len(points), bool), len(objective.dm.features)
     for term in objective.dm.terms:
-        is_mixed = not isinstance(term, Term) or "Mixture" in term.outcome.family
         if term.outcome.discrete:
             continue
-        densities = (
-            term.expressions if isinstance(term, Term) else term.outcome.product.log_diagonal
-        )
-        rows = np.arange(len(term.rows))[:_ROWS]
-        if not isinstance(term, Term):
-            rows = rows[term.data[term.outcome.first_extra][rows] > 0]
+        is_mixed, (densities, rows) = term.outcome.is_mixture, term.densities()
+        rows = rows[:_ROWS]
         data = {k: column[rows] for k, column in term.data.items()}
         function = program(objective.restate(densities))
         logs = np.fmax.reduce(function((len(points), len(rows)), points.T[..., None], data))

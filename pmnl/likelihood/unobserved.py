@@ -11,8 +11,8 @@ from pmnl.backend.expressions import DATA, PARAMETER, Expr, dependents, ordered,
 from pmnl.backend.program import program
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
-from pmnl.likelihood.terms import Columns
 from pmnl.models.random_effect import Effect
+from pmnl.outcomes.data import Columns
 
 
 def _rows_using(effect: Effect, outputs: Sequence[Expr], data: Columns, count: int) -> np.ndarray:

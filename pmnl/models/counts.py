@@ -4,8 +4,9 @@ PyMC's densities accept a fraction there, and its draws round it down.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.graph.replace import graph_replace
@@ -15,6 +16,12 @@ from pytensor.tensor import TensorVariable
 from pmnl.backend.opaque import COUNTED
 from pmnl.models.graph import Graph
 from pmnl.parameters.priors import family, is_distribution
+
+_ROUNDING = 1e-12  # the relative error that a few products leave in a count
+
+
+def is_fraction(count: Any) -> Any:
+    return ~np.isclose(count, np.round(count), rtol=_ROUNDING, atol=_ROUNDING)
 
 
 class Count(NamedTuple):

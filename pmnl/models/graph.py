@@ -42,7 +42,7 @@ class Graph:
 
     In expressions, the parameters are the natural elements in flat order and then the
     standardised random effects, `size` in all. The data are the `features` followed by the
-    columns of an outcome's value.
+    columns of an outcome's value, and then by whatever its kind supplies.
     """
 
     def __init__(self, fixed: FixedEffects):
@@ -153,9 +153,13 @@ class Graph:
             raise ModelError("A covariate with levels cannot be returned as a named quantity.")
 
     def lower(
-        self, output: TensorVariable, value: TensorVariable | None = None, stabilise: bool = True
+        self,
+        output: TensorVariable,
+        value: TensorVariable | None = None,
+        stabilise: bool = True,
+        given: Sequence[TensorVariable] = (),
     ) -> np.ndarray:
-        """Give a graph of these symbols, and of an outcome's `value`, as expressions."""
+        """A graph of these symbols, an outcome's `value` and scalars `given`, as expressions."""
         # An element that is the same for all coordinates, such as a structural zero, is a constant.
         pairs = zip(
             variables(PARAMETER, self.fixed.size), self.fixed.coordinates().natural, strict=True
@@ -178,6 +182,8 @@ class Graph:
         if value is not None:
             count = int(np.prod(value.type.shape))
             inputs = {**inputs, value: np.array(variables(DATA, count, len(self.features)))}
+            extra = variables(DATA, len(given), len(self.features) + count)
+            inputs = {**inputs, **{s: np.array([x]) for s, x in zip(given, extra, strict=True)}}
         if stabilise:
             # Rewrites work in place, and the traced graph is shared.
             output = rewrite_pregrad(clone_replace(output))

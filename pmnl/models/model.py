@@ -16,17 +16,16 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.backend.expressions import Expr
 from pmnl.display import Summarised, Summary
-from pmnl.distributions.markov import MarkovOutcome
 from pmnl.dynamics.ode import collecting
 from pmnl.errors import ModelError, listing, unknown
 from pmnl.models.advice import explain
-from pmnl.models.chain import AnyOutcome, ChainOutcome
 from pmnl.models.covariate import Covariate
 from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
-from pmnl.models.outcome import Outcome
+from pmnl.models.outcome import Outcome, OutcomeDeclaration
 from pmnl.models.random_effect import RandomEffect
 from pmnl.models.reductions import refuse_reductions
+from pmnl.models.row_distribution import RowDistribution
 from pmnl.parameters.arguments import wanted_by
 from pmnl.parameters.base import Parameter, element_names
 from pmnl.parameters.fixed_effects import FixedEffects
@@ -85,7 +84,7 @@ class Model(Summarised):
             **{k: d for k, d in self.declarations.items() if isinstance(d, Parameter)}
         )
         self.graph = Graph(self.fixed_effects)
-        self.outcomes: dict[str, AnyOutcome] = {}
+        self.outcomes: dict[str, Outcome] = {}
         self.quantities: dict[str, TensorVariable] = {}
         self._expressions: dict[str, np.ndarray] = {}
         self._sort(self._trace())
@@ -167,9 +166,9 @@ class Model(Summarised):
         if not isinstance(results, Mapping):
             raise ModelError(f"The formulas must return a dict, {example}; not {results!r}.")
         for key, result in results.items():
-            if isinstance(result, MarkovOutcome):
-                chain = ChainOutcome(key, result, self.graph)
-                self.outcomes[chain.name] = chain
+            if isinstance(result, OutcomeDeclaration):
+                outcome = result.trace(key, self.graph)
+                self.outcomes[outcome.name] = outcome
                 continue
             try:
                 value = pt.as_tensor_variable(result)
@@ -178,7 +177,7 @@ class Model(Summarised):
                     f"{key!r} is {result!r}: neither a PyMC distribution nor a number, {example}."
                 ) from None
             if rvs_in_graph(value):
-                outcome = Outcome(key, value, self.graph)
+                outcome = RowDistribution(key, value, self.graph)
                 name, self.outcomes[outcome.name] = outcome.name, outcome
             elif value is not self.graph.parameters.get(key) and value is not getattr(
                 self.graph.effects.get(key), "symbol", None

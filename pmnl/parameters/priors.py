@@ -22,6 +22,11 @@ def is_distribution(value: Any) -> bool:
     return isinstance(op, RandomVariable | SymbolicRandomVariable)
 
 
+def follows(value: Any, *families: Any) -> bool:
+    """Whether it is a distribution of one of `families`, which are classes such as pm.Normal."""
+    return is_distribution(value) and isinstance(value.owner.op, families)
+
+
 def family(distribution: TensorVariable) -> str:
     if not is_distribution(distribution):
         return "derived distribution"

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from xarray import Dataset, DataTree
 
 from pmnl.analysis.forecasts import outcome_columns
-from pmnl.analysis.markov import as_numbers
 from pmnl.analysis.prediction import resolve
 from pmnl.errors import InputError, check_choice
 from pmnl.fit import predictive
@@ -103,10 +102,10 @@ def plot_predictive_check(
         if not (rows := values.shape[1]):
             raise InputError(f"{what.name!r} has no observations to check.")
         shown = np.random.default_rng(0).choice(rows, min(rows, _MOST_ROWS), replace=False)
-        replicated, texts = as_numbers(what.outcome, values[:, shown, what.column].astype(float))
+        replicated, texts = what.outcome.as_numbers(values[:, shown, what.column].astype(float))
         observed = None
         if len(found.rows) == rows:
-            observed = as_numbers(what.outcome, found.values[what.column, shown])[0]
+            observed = what.outcome.as_numbers(found.values[what.column, shown])[0]
         tied = what.outcome.discrete or (np.diff(np.sort(replicated)) == 0).any() or rows < 5
         own = kind or ("ecdf" if tied or which == "Prior" else "kde")
         marks |= _draw(ax, replicated, observed, own)

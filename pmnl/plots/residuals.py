@@ -12,7 +12,6 @@ from pmnl.analysis.prediction import resolve
 from pmnl.analysis.residuals import Residuals
 from pmnl.errors import check_count
 from pmnl.fit.fit import Fit, check_fit
-from pmnl.models.chain import ChainOutcome
 from pmnl.plots import canvas
 from pmnl.plots import residual_panels as panel
 from pmnl.plots.series import Series
@@ -61,7 +60,7 @@ class _Column:
 
 
 def _prediction_label(outcome: Any, level: str | None) -> str:
-    ahead = "one-step-ahead" if isinstance(outcome, ChainOutcome) else None
+    ahead = None if outcome.independent else "one-step-ahead"
     return " ".join(word for word in (level, ahead, "prediction") if word)
 
 

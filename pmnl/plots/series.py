@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from pytensor.graph.traversal import ancestors
 
-from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import Predicted, resolve
 from pmnl.dynamics.ode import Solve
 from pmnl.errors import InputError, as_list, unknown
@@ -16,7 +15,6 @@ from pmnl.estimators.base import Optimum
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.dynamics import clock_restarts
-from pmnl.models.chain import ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 _GRID = 160
@@ -77,7 +75,7 @@ class Series:
         what, table = resolve(dm, outcome), dm.table
         self.dm, self.name, self.covariates = dm, what.name, what.covariates(dm)
         self.is_outcome = what.outcome is not None and what.state is None
-        self._in_sequence = isinstance(what.outcome, ChainOutcome)
+        self._in_sequence = bool(what.outcome and not what.outcome.independent)
         # A chain's state, or a count since the last row, has no value between rows.
         self._by_row = self._in_sequence or _accumulates(dm, what)
         self.discrete = bool(what.outcome and what.outcome.discrete)
@@ -95,7 +93,7 @@ class Series:
                 self.censoring[found.rows] = dm.censoring(what.outcome.name)
                 self.values[found.rows] = found.values[what.column]
                 try:
-                    self.values[found.rows] = as_labels(what.outcome, found.values[what.column])
+                    self.values[found.rows] = what.outcome.as_labels(found.values[what.column])
                 except InputError:
                     self.labels = [str(level) for level in what.outcome.levels or ()]
         for column in self.covariates:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from pmnl.analysis.effects import with_effects
 from pmnl.analysis.leave_out import error_of_sum
-from pmnl.analysis.markov import as_labels
 from pmnl.analysis.prediction import resolve
 from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
@@ -171,7 +170,7 @@ def _predictions(dm: DataModel, folds: Folds, results: list[Any]) -> pd.DataFram
             np.full((2, len(found.rows)), np.nan),
         )
         with suppress(InputError):
-            observed = as_labels(dm.model.outcomes[name], found.values[k])
+            observed = dm.model.outcomes[name].as_labels(found.values[k])
         for fold, result in enumerate(results):
             predicted[codes == fold] = result[1][position] if result else np.nan
         columns = {"fold": np.array(folds.labels)[codes], "outcome": column, "observed": observed}

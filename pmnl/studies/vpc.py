@@ -14,7 +14,6 @@ from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, check_count, check_fraction
 from pmnl.fit.fit import Fit, check_fit
 from pmnl.likelihood.simulation import replicates
-from pmnl.models.chain import ChainOutcome
 from pmnl.progress import progress
 from pmnl.studies.vpc_cells import Cells, Statistics
 
@@ -65,9 +64,9 @@ class VPC(Summarised):
 
 
 def _correct(fit: Fit, what: Predicted, rows: np.ndarray, found: Statistics, how: Any) -> None:
-    if isinstance(what.outcome, ChainOutcome) or found.labels is not None:
+    if not (what.outcome and what.outcome.independent) or found.labels is not None:
         raise InputError(
-            f"{what.name!r} is a Markov or categorical outcome, which cannot be "
+            f"{what.name!r} is categorical or has rows that depend on each other, so it cannot be "
             "prediction-corrected. Use `stratify=`, or choose another `outcome=`."
         )
     predicted = averaged(fit.dm, fit.uncertainty, what.curve(fit.dm, None, rows), "population")

@@ -8,10 +8,8 @@ import pandas as pd
 
 from pmnl.analysis.patterns import equal_count_edges
 from pmnl.analysis.prediction import Predicted
-from pmnl.backend.expressions import PARAMETER
 from pmnl.errors import InputError, check_count
 from pmnl.likelihood.data_model import DataModel
-from pmnl.models.chain import AnyOutcome, ChainOutcome
 from pmnl.models.outcome import LEFT, RIGHT
 
 MOST_BINS, MOST_STRATA = 1000, 144
@@ -77,37 +75,14 @@ class Cells:
         self.table = self.table if stratify else self.table.drop(columns="stratum")
 
 
-def categories(outcome: AnyOutcome) -> tuple | None:
-    """The labels of an outcome whose values are categories, which it knows by position."""
-    if outcome.levels is not None:
-        return outcome.levels
-    counts = []
-    for part in outcome.emissions if isinstance(outcome, ChainOutcome) else [outcome]:
-        if part.family not in ("Bernoulli", "Categorical"):
-            return None
-        chances = part.graph.lower(part.distribution.owner.inputs[-1])
-        counts.append(max(2, chances.size))
-    return tuple(range(max(counts)))
-
-
-def _censored_sides(dm: DataModel, outcome: AnyOutcome) -> list[int]:
-    """The sides on which rows are flagged, or have a limit that is known without the parameters."""
-    sides = set(np.unique(dm.observations[outcome.name].censoring))
-    limits = () if isinstance(outcome, ChainOutcome) else outcome.limits() or ()
-    if not any(limit.depends & PARAMETER for limit in limits):
-        pairs = zip(_SIDES, limits, strict=False)
-        sides |= {side for side, limit in pairs if limit.depends or np.isfinite(limit.value)}
-    return [side for side in _SIDES if side in sides]
-
-
 class Statistics:
     """What is measured of one column in each cell; `names` gives each one's kind and name."""
 
     def __init__(self, dm: DataModel, what: Predicted, cells: Cells, quantiles: np.ndarray):
         assert what.outcome is not None
-        self.cells, self.quantiles, self.labels = cells, quantiles, categories(what.outcome)
+        self.cells, self.quantiles, self.labels = cells, quantiles, what.outcome.categories()
         self.shift, self.factor = np.zeros(1), np.ones(1)
-        self.sides = _censored_sides(dm, what.outcome)
+        self.sides = dm.bound(what.outcome).censored_sides()
         self.names: list[tuple[str, Any]] = [("quantile", f"{100 * q:g}%") for q in quantiles]
         if self.labels is not None:
             self.names = [("proportion", str(label)) for label in self.labels]

@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from pmnl.backend.intrinsics import floats_at, integers_at
-from pmnl.backend.jets import address, multiply
+from pmnl.outcomes.markov.products import address, multiply
 
 MOST_TERMS = 64
 _LONGEST = 4.0  # the largest rate times time that is summed directly, before any squaring

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from pmnl.backend.rows import row_function
-from pmnl.backend.sweeps import follow, sweep
 from pmnl.errors import InputError
-from pmnl.likelihood.terms import ChainTerm
+from pmnl.outcomes.markov.sweeps import follow, sweep
+from pmnl.outcomes.markov.terms import ChainTerm
 
 _TERMS = 16  # of the exponential series, past the longest way between two states
 _IMPOSSIBLE = -1e4  # a log-density
@@ -39,7 +39,7 @@ class States:
 
     @np.errstate(all="ignore")
     def __init__(self, term: ChainTerm, natural: np.ndarray):
-        count, rows, natural = term.outcome.chain.count, len(term.rows), term.lift(natural)
+        count, rows, natural = term.outcome.chain.count, len(term.rows), term.gather(natural)
         values = row_function(term.expressions, len(natural))(natural, term.data, rows).T
         start, moves, self.log_emissions, gaps = np.split(values, [count, -count - 1, -1], axis=1)
         self.first = np.zeros(rows, bool)

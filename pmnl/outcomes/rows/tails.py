@@ -4,32 +4,25 @@ Results have a first axis of two, for below and above. Parameters have shape (lo
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 from scipy.special import log_ndtr
 
-from pmnl.likelihood.expectation import rules
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.quantiles import first_true
-from pmnl.models.outcome import LEFT, RIGHT, Outcome
+from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.models.row_distribution import RowDistribution
+from pmnl.outcomes.quantiles import first_true
+from pmnl.outcomes.rows.expectation import rules
+from pmnl.outcomes.rows.predictive import RowPredictive
 
 _DROP = 40.0  # in the log-density, past which the rest of a tail does not matter
 _NODES = 512
 
 
-def far_tail(law: Law) -> float:
+def far_tail(outcome: RowDistribution) -> float:
     """The log-probability under which a tail is known only roughly, unless it is integrated."""
-    if before_censoring(law.outcome).gaussian() is not None:
+    if outcome.before_censoring().gaussian() is not None:
         return -np.inf
-    return np.log(1e-9 if law.has_cdf or law.outcome.discrete else 3e-4)
-
-
-@lru_cache(maxsize=64)
-def before_censoring(outcome: Outcome) -> Outcome:
-    if outcome.limits() is None:
-        return outcome
-    return Outcome(outcome.columns[0], outcome.latent, outcome.graph)
+    return np.log(1e-9 if outcome.log_cdf() or outcome.discrete else 3e-4)
 
 
 def normal_tails(scores: np.ndarray) -> np.ndarray:
@@ -84,34 +77,38 @@ def _integrated(
     return total
 
 
-def _from_density(law: Law, natural: np.ndarray, values: np.ndarray) -> np.ndarray:
-    sums = np.empty((2, len(values), natural.shape[1], len(law.rows)))
+def _from_density(predictive: RowPredictive, natural: np.ndarray, values: np.ndarray) -> np.ndarray:
+    sums = np.empty((2, len(values), natural.shape[1], len(predictive.rows)))
     for k in range(natural.shape[1]):
-        for span, _, nodes, masses in rules(law, law.lift(natural[:, k]), [values[-1, 0]]):
+        for span, _, nodes, masses in rules(
+            predictive, predictive.gather(natural[:, k]), [values[-1, 0]]
+        ):
             below = nodes <= values[..., span]
             sums[:, :, k, span] = (masses * below).sum(axis=1), (masses * ~below).sum(axis=1)
     return np.log(sums / sums.sum(axis=0))
 
 
 @np.errstate(all="ignore")
-def around(law: Law, natural: np.ndarray, value: np.ndarray, thorough: bool) -> np.ndarray:
+def around(
+    predictive: RowPredictive, natural: np.ndarray, value: np.ndarray, thorough: bool
+) -> np.ndarray:
     """The tails just before each value and at it, shape (2, 2, scenarios, rows).
 
     A distribution function near 1 has rounded its upper tail away, and near 0 it can underflow. If
     `thorough`, such tails are integrated from the density.
     """
-    discrete = law.outcome.discrete
+    discrete = predictive.outcome.discrete
     before = np.ceil(value) - 1 if discrete else np.nextafter(value, -np.inf)
     values = np.array([before, value])[:, None]
-    if (log_cdf := law.outcome.log_cdf()) is None:
-        tails = _from_density(law, natural, values)
+    if (log_cdf := predictive.outcome.log_cdf()) is None:
+        tails = _from_density(predictive, natural, values)
     else:
-        below = np.minimum(law.of_value(log_cdf[0], natural)(values), 0.0)
+        below = np.minimum(predictive.of_value(log_cdf[0], natural)(values), 0.0)
         tails = np.array([below, np.log(-np.expm1(below))])
     for k, side in enumerate((-1, 1)) if thorough else ():
-        far = ~(tails[k] > far_tail(law))
+        far = ~(tails[k] > far_tail(predictive.outcome))
         if len(rows := np.flatnonzero(far.any(axis=(0, 1)))):
-            density = law.part(rows).of_value(law.outcome.log_density(), natural)
+            density = predictive.part(rows).of_value(predictive.outcome.log_density(), natural)
             own = _integrated(density, values[..., rows], side, discrete)
             own = np.array([own, np.log(-np.expm1(own))])[::-side]
             better = far[..., rows] & np.isfinite(own).all(axis=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Lift:
+class Gather:
     """`at`, of shape (effects, rows), says where each row's effects lie in a long vector."""
 
     fixed_size: int
@@ -23,8 +23,8 @@ class Lift:
     def size(self) -> int:
         return self.fixed_size + (0 if self.at is None else len(self.at))
 
-    def part(self, chosen: Any) -> "Lift":
-        return self if self.at is None else Lift(self.fixed_size, self.at[:, chosen])
+    def part(self, chosen: Any) -> "Gather":
+        return self if self.at is None else Gather(self.fixed_size, self.at[:, chosen])
 
     def __call__(self, natural: np.ndarray) -> np.ndarray:
         """Take shape (long, ..., 1) to (local, ..., rows). Local vectors pass through."""

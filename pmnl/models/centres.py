@@ -16,7 +16,6 @@ from pmnl.backend.expressions import (
     substitute,
     variable,
 )
-from pmnl.models.chain import AnyOutcome
 from pmnl.models.outcome import Outcome
 
 _DEPTH, _WIDTH = 6, 20  # how far PyMC buries a mean in its own parameters, and among how many nodes
@@ -77,31 +76,19 @@ def _moves(mean: Expr, element: int) -> bool:
     return not math.isclose(one, other, rel_tol=1e-12)
 
 
-def centre_of(outcome: AnyOutcome) -> Expr | None:
-    """What the observations of a univariate outcome scatter around, if that is one curve.
-
-    For a log-normal outcome it is the centre of their logarithms.
-    """
-    if not isinstance(outcome, Outcome) or outcome.value.ndim or "Mixture" in outcome.family:
-        return None
-    if normal := outcome.gaussian(latent=True):
-        return normal[0]
-    mean = outcome.mean()
-    if mean and mean[0].op in (ops.SWITCH, ops.CHECK) and not mean[0].args[2].depends:
-        return unwrapped(mean[0].args[1])  # where it exists, as for Student's t
-    return unwrapped(mean[0]) if mean else None
+def centre_of_mean(mean: Expr) -> Expr:
+    """The curve that a mean follows where it exists, as Student's t's does for nu over 1."""
+    is_guarded = mean.op in (ops.SWITCH, ops.CHECK) and not mean.args[2].depends
+    return unwrapped(mean.args[1] if is_guarded else mean)
 
 
 @lru_cache(maxsize=64)
-def dispersion_elements(outcomes: tuple[AnyOutcome, ...]) -> frozenset[int]:
+def dispersion_elements(outcomes: tuple[Outcome, ...]) -> frozenset[int]:
     """The natural elements, such as a residual SD, that matter but move no outcome's centre."""
     used: set[int] = set()
     located: set[int] = set()
     for outcome in outcomes:
-        if not isinstance(outcome, Outcome):
-            located |= set(inputs_of(outcome.expressions(), PARAMETER))
-            continue
-        own, centre = inputs_of([outcome.log_density()], PARAMETER), centre_of(outcome)
+        own, centre = inputs_of(outcome.expressions(), PARAMETER), outcome.centre()
         if centre is not None and outcome.gaussian(latent=True):
             elements = inputs_of([centre], PARAMETER)
         elif means := (centre,) if centre is not None else outcome.mean():

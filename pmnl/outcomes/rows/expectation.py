@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pmnl.errors import ModelError
-from pmnl.likelihood.law import Law
-from pmnl.likelihood.quantiles import first_true
+from pmnl.outcomes.quantiles import first_true
+from pmnl.outcomes.rows.predictive import RowPredictive
 
 _MASS_ERROR = 1e-8
 _ROWS_AT_ONCE = 256
@@ -18,18 +18,18 @@ _MOST_NODES = 20_000
 _LEVELS = np.array([0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995])[:, None]
 
 
-def _landmarks(law: Law, natural: np.ndarray) -> np.ndarray:
+def _landmarks(predictive: RowPredictive, natural: np.ndarray) -> np.ndarray:
     """Increasing values, shape (7, rows), that span each row's distribution."""
-    if law.has_cdf:
-        return law.quantile(natural, _LEVELS)
-    if law.can_draw:
+    if predictive.has_cdf:
+        return predictive.quantile(natural, _LEVELS)
+    if predictive.can_draw:
         repeated = np.broadcast_to(natural[:, None], (len(natural), 400, natural.shape[-1]))
-        sample = law.draw(repeated, np.random.default_rng(0))[0]
+        sample = predictive.draw(repeated, np.random.default_rng(0))[0]
     else:
-        values = law.dm.observations[law.outcome.name].values[0]
+        values = predictive.data.observations[predictive.outcome.name].values[0]
         sample = values[:: 1 + len(values) // 4000, None]
     marks = np.quantile(sample, _LEVELS[:, 0], axis=0, method="inverted_cdf")
-    return np.broadcast_to(marks, (len(marks), len(law.rows)))
+    return np.broadcast_to(marks, (len(marks), len(predictive.rows)))
 
 
 def _whole_numbers(marks: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,14 +41,16 @@ def _whole_numbers(marks: np.ndarray, refinement: int) -> tuple[np.ndarray, np.n
     return nodes, np.broadcast_to(stride, nodes.shape)
 
 
-def _support(law: Law, natural: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _support(
+    predictive: RowPredictive, natural: np.ndarray, marks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest values of positive density, or infinities."""
     ends = []
     for sign, inner in ((1, marks[0]), (-1, marks[-1])):
         far = sign * inner - 1e3 * (marks[-1] - marks[0]) - np.abs(inner)
 
         def possible(x: np.ndarray, sign: int = sign) -> np.ndarray:
-            return law.log_density(natural, sign * x) > -np.inf
+            return predictive.log_density(natural, sign * x) > -np.inf
 
         ends.append(
             sign * np.where(possible(far), -np.inf, first_true(possible, far, sign * inner))
@@ -74,12 +76,12 @@ def _panels(edges: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]
     return nodes.reshape(-1, edges.shape[1]), weights.reshape(-1, edges.shape[1])
 
 
-def _atoms(law: Law, natural: np.ndarray, ends: tuple, marks: np.ndarray) -> tuple:
+def _atoms(predictive: RowPredictive, natural: np.ndarray, ends: tuple, marks: np.ndarray) -> tuple:
     """Censoring and hurdles put probability on single points: where the log-density jumps."""
-    points = np.array([*ends, np.zeros(len(law.rows))])
+    points = np.array([*ends, np.zeros(len(predictive.rows))])
     points = np.where(np.isfinite(points) & (np.abs(points) > 1e-300), points, 0.0)
     nudge = np.maximum(np.abs(points) * 1e-13, 1e-200)
-    here, *around = (law.log_density(natural, points + k * nudge) for k in (0, -1, 1))
+    here, *around = (predictive.log_density(natural, points + k * nudge) for k in (0, -1, 1))
     jumps = np.isfinite(here) & (here <= 0) & ~(np.abs(here - np.fmax(*around)) < 1e-6)
     jumps[1] &= points[1] != points[0]
     jumps[2] &= (points[2] != points[0]) & (points[2] != points[1])
@@ -87,31 +89,35 @@ def _atoms(law: Law, natural: np.ndarray, ends: tuple, marks: np.ndarray) -> tup
 
 
 @np.errstate(all="ignore")
-def _rule(law: Law, natural: np.ndarray, cuts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    marks = _landmarks(law, natural)
-    if not law.outcome.discrete:
-        ends = _support(law, natural, marks)
-        atoms = _atoms(law, natural, ends, marks)
+def _rule(
+    predictive: RowPredictive, natural: np.ndarray, cuts: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    marks = _landmarks(predictive, natural)
+    if not predictive.outcome.discrete:
+        ends = _support(predictive, natural, marks)
+        atoms = _atoms(predictive, natural, ends, marks)
         cuts = [atoms[0][2], *cuts]
         cuts = [
             np.where(np.abs(c - marks[3]) < 9 * np.ptp(marks, axis=0), c, marks[3]) for c in cuts
         ]
         edges = np.sort([ends[0], *marks, *(np.clip(c, *ends) for c in cuts), ends[1]], axis=0)
     for refinement in range(5):
-        if law.outcome.discrete:
+        if predictive.outcome.discrete:
             nodes, weights = _whole_numbers(marks, refinement)
         else:
             nodes, weights = map(
                 np.concatenate, zip(_panels(edges, refinement), atoms, strict=True)
             )
-        masses = weights * np.exp(law.log_density(natural, nodes))
+        masses = weights * np.exp(predictive.log_density(natural, nodes))
         masses = np.where(np.isfinite(masses), masses, 0.0)
         error = np.abs(masses.sum(axis=0) - 1).max()
-        if error < _MASS_ERROR or (law.outcome.discrete and weights.max() > 1 and error < 1e-4):
+        if error < _MASS_ERROR or (
+            predictive.outcome.discrete and weights.max() > 1 and error < 1e-4
+        ):
             break
     if not error < 1e-4:
         raise ModelError(
-            f"The density of {law.outcome.name!r} does not integrate to 1 (it is off by "
+            f"The density of {predictive.outcome.name!r} does not integrate to 1 (it is off by "
             f"{error:.2g}), so expectations over it cannot be taken."
         )
     needed = (masses > 1e-18).any(axis=1)
@@ -119,17 +125,17 @@ def _rule(law: Law, natural: np.ndarray, cuts: list[np.ndarray]) -> tuple[np.nda
 
 
 def rules(
-    law: Law, natural: np.ndarray, cuts: Sequence[np.ndarray] = ()
-) -> Iterator[tuple[slice, Law, np.ndarray, np.ndarray]]:
-    """For some rows at a time: their span and law, then values and the probability of each.
+    predictive: RowPredictive, natural: np.ndarray, cuts: Sequence[np.ndarray] = ()
+) -> Iterator[tuple[slice, RowPredictive, np.ndarray, np.ndarray]]:
+    """For some rows at a time: their span and predictive, then values and the probability of each.
 
     `natural` has shape (elements, 1 or rows), and the last two (nodes, rows). No node straddles a
     row's `cuts`.
     """
-    if law.outcome.value.ndim:
-        raise ModelError(f"PyMC gives no formula for the mean of {law.outcome.name!r}.")
-    for start in range(0, len(law.rows), _ROWS_AT_ONCE):
+    if predictive.outcome.value.ndim:
+        raise ModelError(f"PyMC gives no formula for the mean of {predictive.outcome.name!r}.")
+    for start in range(0, len(predictive.rows), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
-        part = law.part(span)
+        part = predictive.part(span)
         own = natural if natural.shape[-1] == 1 else natural[:, span]
         yield span, part, *_rule(part, own, [cut[span] for cut in cuts])

@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pmnl.backend.products import MOST_STATES
 from pmnl.errors import ModelError
-from pmnl.parameters.priors import family, is_distribution
+from pmnl.models.graph import Graph
+from pmnl.models.outcome import Outcome, OutcomeDeclaration
+from pmnl.outcomes.markov.binding import MarkovRows
+from pmnl.outcomes.markov.outcome import MarkovOutcome
+from pmnl.parameters.priors import follows, is_distribution
+
+MOST_STATES = 30  # the printed derivatives grow with a high power of their number
 
 
 def _tensor(value: Any, what: str) -> TensorVariable:
@@ -37,8 +43,8 @@ def _by_state(emissions: Any, count: int) -> list[TensorVariable]:
     return [op(*own, rng=rng, return_next_rng=True)[1] for own in each]
 
 
-class MarkovOutcome:
-    """What the four kinds share. `emissions` and `initial` are None if the states are observed."""
+class MarkovDeclaration(OutcomeDeclaration):
+    """What the four forms share. `emissions` and `initial` are None if the states are observed."""
 
     continuous: ClassVar[bool]
     hidden: ClassVar[bool]
@@ -61,7 +67,7 @@ class MarkovOutcome:
         sizes["`states`"] = None if self.states is None else len(self.states)
         self.emissions, self.initial = None, None
         if self.hidden:
-            if is_distribution(initial) and family(initial) == "Categorical":
+            if follows(initial, pm.Categorical):
                 (initial,) = initial.owner.op.dist_params(initial.owner)
             self.initial = _tensor(initial, "`initial`")
             if self.initial.ndim != 1:
@@ -78,8 +84,11 @@ class MarkovOutcome:
         if self.states is not None and len(set(self.states)) < self.count:
             raise ModelError(f"`states` must be distinct, not {list(self.states)}.")
 
+    def trace(self, key: Any, graph: Graph) -> Outcome:
+        return MarkovOutcome(key, self, graph, MarkovRows)
 
-class DiscreteTimeDiscreteStatesHMM(MarkovOutcome):
+
+class DiscreteTimeDiscreteStatesHMM(MarkovDeclaration):
     """A hidden Markov model that steps once a row, whatever the time between rows.
 
     Parameters
@@ -102,7 +111,7 @@ class DiscreteTimeDiscreteStatesHMM(MarkovOutcome):
         super().__init__(P, emissions, initial, None, states)
 
 
-class ContinuousTimeDiscreteStatesHMM(MarkovOutcome):
+class ContinuousTimeDiscreteStatesHMM(MarkovDeclaration):
     """A hidden Markov model that moves by ``expm(Q * delta_t)`` between rows.
 
     `Q` holds the rates; its diagonal is derived from the rest of each row. `delta_t` is the time
@@ -124,7 +133,7 @@ class ContinuousTimeDiscreteStatesHMM(MarkovOutcome):
         super().__init__(Q, emissions, initial, delta_t, states)
 
 
-class DiscreteTimeMarkovChain(MarkovOutcome):
+class DiscreteTimeMarkovChain(MarkovDeclaration):
     """Observed states that step once a row, conditional on each individual's first.
 
     The data hold `states`, by default 0, 1, ... A missing state is summed out.
@@ -136,7 +145,7 @@ class DiscreteTimeMarkovChain(MarkovOutcome):
         super().__init__(P, None, None, None, states)
 
 
-class ContinuousTimeMarkovChain(MarkovOutcome):
+class ContinuousTimeMarkovChain(MarkovDeclaration):
     """States observed at arbitrary times, conditional on each individual's first.
 
     A row says what the state was then, not that it changed then; this holds for death too.

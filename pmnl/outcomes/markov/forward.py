@@ -18,10 +18,10 @@ from pmnl.backend.derivatives import chain, gradient, upper_hessian
 from pmnl.backend.expressions import ONE, PARAMETER, ZERO, Expr, apply, substitute, variables
 from pmnl.backend.kernel import Blocks, Kernel, compile_kernel, in_threads, kernel
 from pmnl.backend.rows import row_function
-from pmnl.backend.sums import Derivatives, RowSum, without_tables
+from pmnl.backend.sums import Derivatives, without_tables
 from pmnl.backend.work import spend
+from pmnl.outcomes.terms import Recursion
 
-MOST_STATES = 30
 Entry = tuple[int, int, int, int]  # as `jets` describes
 _ELEMENT_SECONDS = 1e-9  # for each row, and each unit of a kernel's cost
 _SHARED_ROWS = 20_000  # past this, two threads share a lone block
@@ -143,7 +143,7 @@ class ProductKernel(Kernel):
     def compile(self) -> None:
         if self._plain is None:
             self._row_address = self._rows.address() or 0
-            source = Path(__file__).with_name("products_loop.py").read_text("utf-8")
+            source = Path(__file__).with_name("forward_loop.py").read_text("utf-8")
             self._plain = self._guarded = compile_kernel(source)
 
     def address(self) -> int | None:
@@ -179,7 +179,7 @@ class ProductKernel(Kernel):
     def _carry(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         if blocks.count > 1 or blocks.bounds[1] - blocks.bounds[0] <= _SHARED_ROWS:
             return super().__call__(slots, blocks)
-        from pmnl.backend.products_loop import HEAD, JOIN, TAIL
+        from pmnl.outcomes.markov.forward_loop import HEAD, JOIN, TAIL
 
         slots, out = np.ascontiguousarray(slots), np.empty((*slots.shape[:-1], self.width))
         halves = np.empty((out.size // self.width, 2, self._kept))
@@ -196,7 +196,7 @@ class ProductKernel(Kernel):
         return out
 
 
-class RowProduct(RowSum):
+class RowProduct(Recursion):
     """A `Product`, prepared for any blocks of rows. Bind it with their `edges`.
 
     Any `others` follow the product's own expressions in `rows`.
@@ -209,7 +209,6 @@ class RowProduct(RowSum):
         self._own, self.others = self.rows[: len(expressions)], self.rows[len(expressions) :]
 
     def variant(self, changes: Mapping[Expr, Expr], extra: int, order: int) -> Derivatives:
-        """For the same blocks, the product with some of its nodes changed and `extra` slots."""
         k, rows = self._states, substitute(self._own, changes)
         form = Product(rows[:k], rows[k : -k - 1], rows[-k - 1 : -1], rows[-1], self._continuous)
         function = ProductKernel(form, variables(PARAMETER, len(self.slots) + extra), order)

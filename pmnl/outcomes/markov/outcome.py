@@ -21,52 +21,57 @@ from pmnl.backend.expressions import (
     total,
     variable,
 )
-from pmnl.backend.products import Product
 from pmnl.distributions.atoms import point_masses
-from pmnl.distributions.markov import MarkovOutcome
-from pmnl.errors import ModelError
+from pmnl.errors import DataError, ModelError
 from pmnl.models.graph import Graph
-from pmnl.models.outcome import Outcome
+from pmnl.models.row_distribution import RowDistribution
+from pmnl.outcomes.base import BoundOutcome
+from pmnl.outcomes.markov.forward import Product
+from pmnl.outcomes.sequences import SequenceOutcome
+from pmnl.parameters.priors import follows
+
+_SUM_ERROR = 1e-6  # that probabilities may have, as when they are typed to six or seven digits
 
 
 def _sums_to_one(entries: Any) -> Expr:
-    return apply(ops.LESS, apply(ops.SQUARE, total(entries) - 1), 1e-12)
+    return apply(ops.LESS, apply(ops.SQUARE, total(entries) - 1), _SUM_ERROR**2)
 
 
 def _any(conditions: list[Expr]) -> Expr:
     return reduce(partial(apply, ops.OR), conditions, ZERO)
 
 
-class ChainOutcome:
-    """The counterpart of `Outcome` for rows that depend on each other.
+def _is_constant(emission: RowDistribution) -> bool:
+    return follows(emission.distribution, pm.DiracDelta)
+
+
+class MarkovOutcome(SequenceOutcome):
+    """The declaration `chain`, traced. Its `distributions` are the states' emissions.
 
     After the features and the value, its data are: whether the value is there, the time since the
     row before, and then that row's features.
     """
 
-    def __init__(self, key: Any, chain: MarkovOutcome, graph: Graph):
-        self.chain, self.graph, self.family = chain, graph, type(chain).__name__
-        self.columns = key if isinstance(key, tuple) else (key,)
-        self.name = ", ".join(map(str, self.columns))
-        self.states = chain.states or tuple(range(chain.count))
-        self.hidden = chain.hidden
+    states: tuple
+    is_mixture = True
+    advice = " Its probabilities must sum to 1, and allow the observed sequence."
+
+    def __init__(self, key: Any, chain: Any, graph: Graph, binding: type[BoundOutcome]):
         for emission in chain.emissions or ():
             if not (isinstance(emission, pt.TensorVariable) and rvs_in_graph(emission)):
-                raise ModelError(
-                    f"An emission of {self.name!r} is {emission!r}, not a distribution."
-                )
-        emissions = chain.emissions or map(pm.DiracDelta.dist, np.arange(chain.count))
-        self.emissions = [Outcome(key, emission, graph) for emission in emissions]
-        self.value = self.emissions[0].value
-        if len({e.discrete for e in self.emissions if e.family != "DiracDelta"}) > 1:
+                raise ModelError(f"An emission of {key!r} is {emission!r}, not a distribution.")
+        given = chain.emissions or map(pm.DiracDelta.dist, np.arange(chain.count))
+        emissions = [RowDistribution(key, emission, graph) for emission in given]
+        super().__init__(type(chain).__name__, emissions, binding)
+        self.chain, self.hidden = chain, chain.hidden
+        self.states = chain.states or tuple(range(chain.count))
+        if len({e.discrete for e in emissions if not _is_constant(e)}) > 1:
             raise ModelError(f"The emissions of {self.name!r} mix probabilities and densities.")
-        self.discrete = all(emission.discrete for emission in self.emissions)
         categorical = any(
-            e.family == "Categorical"
+            follows(e.distribution, pm.Categorical)
             and e.distribution.owner.inputs[-1].type.shape[-1] in (None, chain.count)
-            for e in self.emissions
+            for e in emissions
         )
-        # The labels that the data use, which expressions know by position.
         self.levels = self.states if not self.hidden or (categorical and chain.states) else None
         parts = [chain.matrix, chain.initial, chain.delta_t, *(chain.emissions or ())]
         self.variables = [part for part in parts if part is not None]
@@ -86,17 +91,17 @@ class ChainOutcome:
 
     def _log_emissions(self) -> list[Expr]:
         """Where one state's value has a probability, another's mere density counts for nothing."""
-        logs = [emission.log_density() for emission in self.emissions]
+        logs = [emission.log_density() for emission in self.distributions]
         if self.discrete or self.value.ndim:
             return logs
         value, masses = variable(DATA, len(self.graph.features)), []
-        for emission, log in zip(self.emissions, logs, strict=True):
+        for emission, log in zip(self.distributions, logs, strict=True):
             points = [
                 x for p in point_masses(emission.distribution) for x in self.graph.lower(p).flat
             ]
             met = [apply(ops.EQUAL, value, x) for x in points if x.depends or np.isfinite(x.value)]
             possible = apply(ops.LESS, -np.inf, log)
-            masses.append(ONE if emission.family == "DiracDelta" else _any(met))
+            masses.append(ONE if _is_constant(emission) else _any(met))
             masses[-1] = apply(ops.AND, masses[-1], possible)
         dense = [
             apply(ops.AND, _any(masses[:k] + masses[k + 1 :]), apply(ops.NOT, own))
@@ -128,7 +133,6 @@ class ChainOutcome:
         return Product(tuple(start), move, tuple(logs), gap, chain.continuous)
 
     def expressions(self) -> tuple[Expr, ...]:
-        """Everything that the likelihood is made of."""
         product = self.product
         return (*product.start, *product.move, *product.log_diagonal, product.gap)
 
@@ -138,11 +142,5 @@ class ChainOutcome:
         used = inputs_of(self.expressions(), DATA)
         return sorted({k % shift for k in used if k < count or k >= shift})
 
-    def gaussian(self) -> None:
-        """A mixture over states is not normal."""
-
-    def location_elements(self) -> None:
-        """Which state a row is in depends on every parameter."""
-
-
-AnyOutcome = Outcome | ChainOutcome
+    def check_flags(self) -> None:
+        raise DataError(f"`cens_col` cannot apply to {self.family}. Use pm.Censored emissions.")

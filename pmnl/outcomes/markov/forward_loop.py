@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at
-from pmnl.backend.jets import emit, multiply, place, weigh
-from pmnl.backend.uniformisation import MOST_TERMS, exponential
+from pmnl.outcomes.markov.products import emit, multiply, place, weigh
+from pmnl.outcomes.markov.uniformisation import MOST_TERMS, exponential
 
 WHOLE, HEAD, TAIL, JOIN = 0, 1, 2, 3
 _DRIFT = 1e8  # how far a jet's value may stray from 1 before its scale takes that up

@@ -1,9 +1,9 @@
-"""One outcome's distribution at some rows, as numbers: densities, draws, quantiles and means."""
+"""A `RowDistribution` at some rows, as numbers: densities, draws, quantiles and means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from pmnl.backend.expressions import (
 from pmnl.backend.rows import RowFunction, row_function
 from pmnl.data.table import Table
 from pmnl.errors import InputError, ModelError
-from pmnl.likelihood import quantiles
-from pmnl.likelihood.counts import check_counts
-from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.terms import Columns
-from pmnl.models.outcome import LEFT, RIGHT, Outcome
+from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.models.row_distribution import RowDistribution
+from pmnl.outcomes.curves import Curve
+from pmnl.outcomes.data import Columns, Data, take
+from pmnl.outcomes.predictive import Normal, Predictive
+from pmnl.outcomes.rows.counts import check_counts
 
 
 def _apart_from(outputs: tuple[Expr, ...], value: Expr) -> tuple[tuple[Expr, ...], ...]:
@@ -36,48 +37,74 @@ def _apart_from(outputs: tuple[Expr, ...], value: Expr) -> tuple[tuple[Expr, ...
     return fixed, substitute(outputs, stand_ins)
 
 
-class Law:
-    """The distribution of `outcome` at `rows` of the fitted data, or of another `table`.
+class RowPredictive(Predictive):
+    """The distribution `outcome` at `rows` of the fitted data, or of another `table`.
 
-    Methods take long or local vectors, shaped ``(elements, ..., 1 or rows)``, and values shaped
-    ``(..., rows)``; a multivariate outcome's values have a first axis for its columns.
+    `given` has each row's value of each of the distribution's own `given` symbols.
     """
 
-    def __init__(
-        self, dm: DataModel, outcome: Outcome, rows: np.ndarray, table: Table | None = None
-    ):
-        self.dm, self.outcome, self.rows, self.table = dm, outcome, rows, table
-        self.lift = dm.lift(rows, table)
-        self._data: dict[tuple, Columns] = {}
-        self._whole: tuple[Law, Any] | None = None
+    outcome: RowDistribution
+    is_exact = True
 
-    def part(self, chosen: Any) -> "Law":
+    def __init__(
+        self,
+        data: Data,
+        outcome: RowDistribution,
+        rows: np.ndarray,
+        table: Table | None = None,
+        given: Sequence[np.ndarray] = (),
+    ):
+        self.data, self.outcome, self.rows, self.table = data, outcome, rows, table
+        self.gather = data.gather(rows, table)
+        self._given = dict(enumerate(given, len(data.features) + len(outcome.columns)))
+        self._read: dict[tuple, Columns] = {}
+        self._whole: tuple[RowPredictive, Any] | None = None
+
+    def part(self, chosen: Any) -> Self:
         other = copy(self)
-        other.rows, other.lift, other._data = self.rows[chosen], self.lift.part(chosen), {}
-        other._whole = self, chosen
+        other.rows, other.gather, other._read = self.rows[chosen], self.gather.part(chosen), {}
+        other._whole, other._given = (self, chosen), take(self._given, chosen)
         return other
 
-    def _columns(self, outputs: tuple[Expr, ...]) -> Columns:
+    def before_censoring(self) -> "RowPredictive":
+        latent, given = self.outcome.before_censoring(), list(self._given.values())
+        return RowPredictive(self.data, latent, self.rows, self.table, given)
+
+    def _covariates(self, outputs: tuple[Expr, ...]) -> Columns:
         """A part may repeat rows, which a table cannot read, so it takes them from the whole."""
-        if outputs not in self._data and self._whole is not None:
+        if outputs not in self._read and self._whole is not None:
             whole, chosen = self._whole
-            self._data[outputs] = {k: x[chosen] for k, x in whole._columns(outputs).items()}
-        elif outputs not in self._data:
-            data = self._data[outputs] = self.dm.columns(outputs, self.rows, self.table)
-            table = self.table or self.dm.table
-            check_counts(self.outcome, data, self.dm.features, table, self.rows)
-        return self._data[outputs]
+            self._read[outputs] = take(whole._covariates(outputs), chosen)
+        elif outputs not in self._read:
+            data = self._read[outputs] = self.data.columns(outputs, self.rows, self.table)
+            table = self.table or self.data.table
+            check_counts(self.outcome, data, self.data.features, table, self.rows)
+        return self._read[outputs]
+
+    def columns(self, outputs: tuple[Expr, ...], values: Any = ()) -> Columns:
+        """All the data that `outputs` use, with `values` for the outcome's columns."""
+        own = dict(enumerate(values, len(self.data.features)))
+        return self._covariates(outputs) | own | self._given
 
     def bind(self, outputs: tuple[Expr, ...], value: Any = None) -> tuple[RowFunction, Columns]:
         values = [] if value is None else value if self.outcome.value.ndim else [value]
-        data = self._columns(outputs) | dict(enumerate(values, len(self.dm.features)))
-        return row_function(outputs, self.lift.size), data
+        return row_function(outputs, self.gather.size), self.columns(outputs, values)
+
+    def curve(self, expression: Expr) -> Curve:
+        return Curve(expression, self.gather, self.columns((expression,)), len(self.rows))
+
+    def normal(self, column: int) -> Normal | None:
+        if not self.outcome.is_normal():
+            return None
+        expressions, width = self.outcome.gaussian() or (), len(self.outcome.columns)
+        root = partial(self.evaluate, expressions[width * (column + 1) :][:width])
+        return Normal(self.curve(expressions[column]), root, self.outcome.is_log_normal)
 
     def evaluate(
         self, outputs: Any, natural: np.ndarray, value: Any = None, generator: Any = None
     ) -> Any:
         function, data = self.bind(outputs, value)
-        return function(self.lift(natural), data, len(self.rows), generator)
+        return function(self.gather(natural), data, len(self.rows), generator)
 
     def log_density(self, natural: np.ndarray, value: np.ndarray, censoring: int = 0) -> np.ndarray:
         return self.evaluate((self.outcome.log_density(censoring),), natural, value)[0]
@@ -87,15 +114,15 @@ class Law:
     ) -> np.ndarray:
         """Derivatives of the log-density, in the directions `rates`."""
         function, data = self.bind((self.outcome.log_density(censoring),), value)
-        return function.slopes(self.lift(natural), self.lift(rates), data, len(self.rows))[0]
+        return function.slopes(self.gather(natural), self.gather(rates), data, len(self.rows))[0]
 
-    @cached_property
+    @property
     def has_cdf(self) -> bool:
         return self.outcome.log_cdf() is not None
 
     def of_value(self, output: Expr, natural: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function of the value. What that leaves unchanged, such as an ODE, is computed once."""
-        position = len(self.dm.features)
+        position = len(self.data.features)
         fixed, rest = _apart_from((output,), variable(DATA, position))
         held, function = self.evaluate(fixed, natural), row_function(rest, len(fixed))
 
@@ -117,38 +144,12 @@ class Law:
         low, high = self.evaluate(limits, natural)
         return np.select([value <= low, value >= high], [LEFT, RIGHT]).astype(np.int8)
 
-    def quantile(self, natural: np.ndarray, level: np.ndarray) -> np.ndarray:
-        shape, cdf = (*level.shape[:-1], len(self.rows)), self.cdf(natural)
-        return quantiles.anywhere(cdf, level, shape, self.outcome.discrete)
-
-    def mixed_quantile(
-        self, natural: np.ndarray, weights: np.ndarray, level: np.ndarray
-    ) -> np.ndarray:
-        """Quantiles, shape (levels, rows), of the mixture over the parameters' second axis."""
-        each = self.cdf(natural[:, :, None])
-
-        @np.errstate(all="ignore")
-        def cdf(value: np.ndarray) -> np.ndarray:
-            chances = each(value)
-            if not (undefined := np.isnan(chances)).any():
-                return np.tensordot(weights, chances, 1)
-            valid = np.tensordot(weights, ~undefined, 1)
-            return np.tensordot(weights, np.nan_to_num(chances), 1) / valid * (valid > 0.5)
-
-        # The mixture's quantiles lie near those of its heaviest members, which are cheap to find.
-        members = np.argsort(-weights, kind="stable")[: 1 + len(weights) // 100]
-        tail = np.minimum(level, 1 - level)
-        ends = np.array([level - tail / 2, level + tail / 2])[:, None].repeat(len(members), 1)
-        low, high = self.quantile(natural[:, members, None], ends)
-        return quantiles.near(cdf, level, low.min(axis=0), high.max(axis=0), self.outcome.discrete)
-
-    @cached_property
+    @property
     def can_draw(self) -> bool:
         outputs = self.outcome.draw()
         return self.has_cdf or outputs is not None
 
     def draw(self, natural: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """Values, with a first axis for the columns."""
         name, outputs = self.outcome.name, self.outcome.draw()
         if not self.can_draw:
             raise ModelError(

@@ -8,12 +8,13 @@ from pmnl.backend.expressions import DATA, inputs_of
 from pmnl.backend.program import program
 from pmnl.data.table import Table
 from pmnl.errors import listing
+from pmnl.models.counts import is_fraction
 from pmnl.models.covariate import Feature
-from pmnl.models.outcome import Outcome, is_fraction
+from pmnl.models.row_distribution import RowDistribution
 
 
 def check_counts(
-    outcome: Outcome,
+    outcome: RowDistribution,
     data: Mapping[int, np.ndarray],
     features: Sequence[Feature],
     table: Table,

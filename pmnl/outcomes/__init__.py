@@ -1,0 +1,1 @@
+"""The kinds of outcome, bound to rows of data. `base` says what each kind gives."""

@@ -1,0 +1,1 @@
+"""What follows from one PyMC distribution at each row, for any kind that is made of such."""

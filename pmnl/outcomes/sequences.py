@@ -1,0 +1,132 @@
+"""What the kinds share whose rows depend on each other within an individual, in time order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from pmnl.backend.expressions import Expr
+from pmnl.backend.program import program
+from pmnl.backend.sums import BoundSum, RowSum, row_sum, without_tables
+from pmnl.models.outcome import Outcome
+from pmnl.models.row_distribution import RowDistribution
+from pmnl.outcomes.base import BoundOutcome
+from pmnl.outcomes.data import Data
+from pmnl.outcomes.terms import Term
+
+_ENOUGH_INDIVIDUALS = 100  # in a sample; with fewer, it takes the beginning of every one
+
+
+class SequenceOutcome(Outcome):
+    """An outcome whose rows follow `distributions`, in the way that its `binding` says."""
+
+    distributions: Sequence[RowDistribution]
+
+    def __init__(
+        self, family: str, distributions: Sequence[RowDistribution], binding: type[BoundOutcome]
+    ):
+        first = distributions[0]
+        super().__init__(first.columns, first.graph)
+        self.family, self.distributions, self.binding = family, distributions, binding
+        self.value, self.discrete = first.value, all(each.discrete for each in distributions)
+        self.variables = [variable for each in distributions for variable in each.variables]
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return tuple(each.log_density() for each in self.distributions)
+
+    def categories(self) -> tuple | None:
+        if self.levels is not None:
+            return self.levels
+        each = [distribution.categories() or () for distribution in self.distributions]
+        return max(each, key=len) if all(each) else None
+
+
+class Sequences(NamedTuple):
+    """Rows by individual and time, with those of each."""
+
+    rows: np.ndarray
+    individuals: np.ndarray
+    times: np.ndarray
+
+    @property
+    def first(self) -> np.ndarray:
+        """Which rows begin an individual."""
+        return np.diff(self.individuals, prepend=-1) != 0
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.append(np.flatnonzero(self.first), len(self.rows))
+
+    def part(self, chosen: Any) -> "Sequences":
+        return Sequences(*(entry[chosen] for entry in self))
+
+
+def in_time_order(data: Data, rows: np.ndarray) -> Sequences:
+    """With no time column, a row's position in the table stands for its time."""
+    table, individuals = data.table, data.table.individuals[0]
+    if data.time_col is not None:
+        # A row with neither individual nor time is a blank line, not a step.
+        named = individuals[rows] >= 0 if table.primary_id is not None else False
+        rows = rows[named | ~table.is_empty(data.time_col)[rows]]
+        if table.primary_id is not None:
+            table.require(table.primary_id, rows)
+        times = table.finite(data.time_col, rows)
+    else:
+        rows = rows[individuals[rows] >= 0]
+        times = rows.astype(float)
+    found = Sequences(rows, who := individuals[rows], times)
+    if (np.diff(who) < 0).any() or ((np.diff(times) < 0) & (np.diff(who) == 0)).any():
+        return found.part(np.lexsort([times, who]))
+    return found
+
+
+@dataclass(frozen=True)
+class SequenceTerm(Term):
+    """Each individual's `rows` in time order, one after another between the `edges`."""
+
+    edges: np.ndarray
+
+    @property
+    def units(self) -> np.ndarray:
+        return self.rows[self.edges[:-1]]
+
+    def varying(self, codes: np.ndarray) -> np.ndarray:
+        return self.rows[codes[self.rows] != np.repeat(codes[self.units], np.diff(self.edges))]
+
+    def sample(self, share: float, generator: np.random.Generator) -> Self:
+        """Some of the individuals or, if they are long, the beginning of each."""
+        lengths = np.diff(self.edges)
+        if share * len(lengths) >= _ENOUGH_INDIVIDUALS:
+            lengths = lengths * (generator.uniform(size=len(lengths)) < share)
+        else:
+            lengths = np.ceil(share * lengths).astype(int)
+        edges = np.append(0, np.cumsum(lengths))
+        chosen = np.arange(edges[-1]) + np.repeat(self.edges[:-1] - edges[:-1], lengths)
+        return self._take(chosen, edges=np.unique(edges))
+
+    def fragment(self, generator: np.random.Generator) -> Self:
+        """The beginning of one individual."""
+        k = generator.integers(len(self.units))
+        span = slice(self.edges[k], generator.integers(*self.edges[k : k + 2]) + 1)
+        return self._take(span, edges=np.array([0, span.stop - span.start]))
+
+    def form(self, local: tuple[Expr, ...], others: tuple[Expr, ...]) -> RowSum:
+        """What is computed along each individual's rows: here, a sum."""
+        return row_sum(without_tables((*self.expressions, *others)), local)
+
+    def bind(
+        self,
+        local: tuple[Expr, ...] = (),
+        keys: Sequence[np.ndarray] = (),
+        others: tuple[Expr, ...] = (),
+    ) -> BoundSum:
+        return self.form(local, others).bind(self.data, len(self.rows), keys, self.edges)
+
+    def pointwise(self, natural: np.ndarray) -> np.ndarray:
+        bound = self.bind()
+        if self.gather.at is None:
+            return bound.by_block(natural)
+        local = self.gather.part(self.edges[:-1])(np.moveaxis(natural, -1, 0)[..., None])
+        shared = program(bound.shared)(local.shape[1:], local)
+        return bound.evaluate(np.moveaxis(shared[bound.sources[0]], 0, -1), 0)[..., 0]

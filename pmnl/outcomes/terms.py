@@ -1,0 +1,100 @@
+"""A term of the log-likelihood: some rows of one outcome, with the data that they use."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from pmnl.backend.expressions import Expr
+from pmnl.backend.sums import BoundSum, Derivatives, RowSum
+from pmnl.models.outcome import Outcome
+from pmnl.outcomes.data import Columns, take
+from pmnl.outcomes.gather import Gather
+
+
+class Recursion(RowSum, ABC):
+    """What a term binds if it is no sum over its rows. It has derivatives to second order.
+
+    `others` are the further expressions that it was given, restated in its slots.
+    """
+
+    others: tuple[Expr, ...]
+
+    @abstractmethod
+    def variant(self, changes: Mapping[Expr, Expr], extra: int, order: int) -> Derivatives:
+        """For the same blocks, the recursion with some of its nodes changed and `extra` slots."""
+
+
+@dataclass(frozen=True)
+class Term(ABC):
+    """`expressions` are all that it computes for a row. Its *units* are its independent parts."""
+
+    outcome: Outcome
+    expressions: tuple[Expr, ...]
+    rows: np.ndarray
+    data: Columns
+    gather: Gather
+
+    @property
+    def name(self) -> str:
+        """Tells it from the outcome's other terms."""
+        return self.outcome.name
+
+    @property
+    def summand(self) -> Expr | None:
+        """The expression whose sum over the rows it is; or None, if it is a `Recursion`."""
+        return self.expressions[0]
+
+    @property
+    @abstractmethod
+    def units(self) -> np.ndarray:
+        """The first row of each unit."""
+
+    @abstractmethod
+    def varying(self, codes: np.ndarray) -> np.ndarray:
+        """The rows at which a column of the table differs from its value at the unit's first."""
+
+    @abstractmethod
+    def sample(self, share: float, generator: np.random.Generator) -> Self:
+        """A term of about that share of the rows."""
+
+    @abstractmethod
+    def fragment(self, generator: np.random.Generator) -> Self:
+        """A term of a few rows at random."""
+
+    @abstractmethod
+    def bind(
+        self,
+        local: tuple[Expr, ...] = (),
+        keys: Sequence[np.ndarray] = (),
+        others: tuple[Expr, ...] = (),
+    ) -> BoundSum:
+        """The term as a function. `local` parameters take a value for each combination of the
+        rows' `keys`, and `others` are restated beside the term's own expressions."""
+
+    @abstractmethod
+    def pointwise(self, natural: np.ndarray) -> np.ndarray:
+        """Take long vectors on the last axis to each unit's log-likelihood."""
+
+    def densities(self) -> tuple[tuple[Expr, ...], np.ndarray]:
+        """Each log-density that a row may follow, and the positions of the rows with a value."""
+        return self.expressions, np.arange(len(self.rows))
+
+    def gaussian(self) -> tuple[Expr, ...] | None:
+        """As the outcome's, if no row here is censored."""
+        return None
+
+    def moments(self) -> tuple[Expr, ...]:
+        """A normal's mean and SD, and whether they describe the row; or nothing."""
+        return ()
+
+    def density_graph(self) -> TensorVariable | None:
+        """A row's log-density in PyTensor, if that takes only the row's value and covariates."""
+        return None
+
+    def _take(self, chosen: Any, **changes: Any) -> Self:
+        data, gather = take(self.data, chosen), self.gather.part(chosen)
+        return replace(self, rows=self.rows[chosen], data=data, gather=gather, **changes)
