@@ -9,23 +9,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.derivatives import chain, gradient, upper_hessian
 from pmnl.backend.expressions import ONE, PARAMETER, ZERO, Expr, apply, substitute, variables
-from pmnl.backend.kernel import Blocks, Kernel, compile_kernel, in_threads, kernel
+from pmnl.backend.kernel import Blocks, Kernel, in_threads, kernel
 from pmnl.backend.rows import row_function
 from pmnl.backend.sums import Derivatives, without_tables
 from pmnl.backend.work import spend
 from pmnl.outcomes.terms import Recursion
 
-Entry = tuple[int, int, int, int]  # as `jets` describes
 _ELEMENT_SECONDS = 1e-9  # for each row, and each unit of a kernel's cost
 _SHARED_ROWS = 20_000  # past this, two threads share a lone block
 _NUMBERS_AT_ONCE = 2**21
+# Statements for each row: by number in the vector, and by entry of an exponential.
+_STATE_COST, _EXPONENTIAL_COST = 4, 20
 
 
 @dataclass(frozen=True)
@@ -54,37 +55,21 @@ def _exponentiated(x: Expr) -> Expr | None:
     return None
 
 
-def _jet(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
+def _expansion(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
+    """The value and derivatives that are not zero, keyed as the entries in `plan` are."""
     first = gradient(x, sources) if order else ()
-    jet = {(-1, -1): x, **{(i, -1): slope for i, slope in enumerate(first)}}
-    jet |= upper_hessian(first, sources) if order == 2 else {}
-    return {key: part for key, part in jet.items() if part is not ZERO}
+    parts = {(-1, -1): x, **{(i, -1): slope for i, slope in enumerate(first)}}
+    parts |= upper_hessian(first, sources) if order == 2 else {}
+    return {key: part for key, part in parts.items() if part is not ZERO}
 
 
-def _relative_jet(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
-    """The jet of exp(x), divided by exp(x)."""
-    jet = _jet(x, sources, order) | {(-1, -1): ONE}
-    moving = [i for i, j in jet if j < 0 <= i] if order == 2 else []
+def _relative_expansion(x: Expr, sources: list[Expr], order: int) -> dict[tuple[int, int], Expr]:
+    """The expansion of exp(x), divided by exp(x)."""
+    parts = _expansion(x, sources, order) | {(-1, -1): ONE}
+    moving = [i for i, j in parts if j < 0 <= i] if order == 2 else []
     for i, j in ((i, j) for i, j in product(moving, moving) if i <= j):
-        jet[i, j] = jet.get((i, j), ZERO) + chain(jet[i, -1], jet[j, -1])
-    return jet
-
-
-def _exponential_table(rates: list[Entry], states: int, order: int) -> list[Entry]:
-    """The entries of exp(Q t) that can be nonzero: those of Q's rows on a way between states."""
-    reach = np.eye(states, dtype=bool)
-    for source, target, _, _ in rates:
-        reach[source, target] = True
-    for _ in range(states):
-        reach = reach @ reach
-    table = []
-    for source, target in np.argwhere(reach).tolist():
-        used = sorted(
-            {i for a, _, i, j in rates if j < 0 <= i and reach[source, a] & reach[a, target]}
-        )
-        pairs = [(i, j) for j in used for i in used if i <= j] if order == 2 else []
-        table += [(source, target, *key) for key in [(-1, -1), *((i, -1) for i in used), *pairs]]
-    return table
+        parts[i, j] = parts.get((i, j), ZERO) + chain(parts[i, -1], parts[j, -1])
+    return parts
 
 
 class ProductKernel(Kernel):
@@ -100,60 +85,74 @@ class ProductKernel(Kernel):
         # The slots that move the moves come first, since exponentials need only those.
         moving = [[i for i, slope in enumerate(row) if slope is not ZERO] for row in slopes]
         self.active = list(dict.fromkeys(i for row in moving for i in row))
-        rate_slots = len({i for row in moving[: len(moves)] for i in row})
         sources = [slots[i] for i in self.active]
         groups = [
-            {(0, k): _jet(x, sources, order) for k, x in enumerate(form.start)},
-            {at: _jet(x, sources, order) for at, x in moves.items()},
+            {(0, k): _expansion(x, sources, order) for k, x in enumerate(form.start)},
+            {at: _expansion(x, sources, order) for at, x in moves.items()},
             {
-                (k, k): _jet(factor, sources, order) if factor else _relative_jet(x, sources, order)
+                (k, k): _expansion(factor, sources, order)
+                if factor
+                else _relative_expansion(x, sources, order)
                 for k, (x, factor) in enumerate(zip(form.log_diagonal, factors, strict=True))
             },
         ]
         entries = [
-            {(*at, *key): x for at, jet in g.items() for key, x in jet.items()} for g in groups
+            {(*at, *key): x for at, parts in g.items() for key, x in parts.items()} for g in groups
         ]
         logs = [ZERO if factor else x for x, factor in zip(form.log_diagonal, factors, strict=True)]
         outputs = (form.gap, *logs, *(x for group in entries for x in group.values()))
         super().__init__(outputs, len(slots))
         self._rows = kernel(outputs, len(slots))
+        self._lay_out(form, order, *map(list, entries))
 
-        def size(count: int) -> int:
-            return 1 + count * (order > 0) + count * (count + 1) // 2 * (order == 2)
+    def _lay_out(self, form: Product, order: int, start: list, move: list, emission: list) -> None:
+        from pmnl.outcomes.markov import plan  # imports Numba
 
-        dense = _exponential_table(list(entries[1]), states, order) if form.continuous else []
-        position = {entry: k for k, entry in enumerate(dense)}
-        places = [(position[e], position[e[0], e[0], *e[2:]]) for e in entries[1] if dense]
-        count = len(self.active)
-        transposed = [(b, a, i, j) for a, b, i, j in dense or entries[1]]
+        states, count = len(form.start), len(self.active)
+        size, rates = plan.expansion_size(count, order), move if form.continuous else []
+        dense, exponential = plan.exponential_fields(rates, states, count, order)
         keys = [(-1, -1), *((i, -1) for i in range(count))]
         keys += [(i, j) for j in range(count) for i in range(j + 1)]
-        column = [(state, 0, *key) for state in range(states) for key in keys[: size(count)]]
-        tables = (*entries, self.active, dense, places, transposed, column)
-        self._arrays = [np.array(list(a), np.int64) for a in tables]
-        start, move, emit, active, *addresses = (a.ctypes.data for a in self._arrays)
-        self._kept = states * (size(count) + 1) + 1
-        self.width = size(count) + (len(slots) - count) * (order > 0)
-        self.cost = 4 * states * size(count) + 20 * len(dense)
-        head = [states, count, size(count), len(slots), len(outputs), self.width]
-        head += [len(entries[0]), start, len(entries[1]), move, len(entries[2]), emit, active]
-        head += [form.continuous, rate_slots, size(rate_slots), len(dense), *addresses]
-        self._plan = np.array(head, np.int64)
+        matrices = {"start": start, "move": move, "emission": emission}
+        matrices["transposed"] = [
+            (b, a, i, j) for a, b, i, j in (dense if form.continuous else move)
+        ]
+        matrices["column"] = [(state, 0, *key) for state in range(states) for key in keys[:size]]
+        self._kept = states * (size + 1) + 1
+        self.width = size + (self.slot_count - count) * (order > 0)
+        self.cost = _STATE_COST * states * size + _EXPONENTIAL_COST * len(dense) * form.continuous
+        self._plan = plan.Record(
+            plan.PLAN,
+            states=states,
+            size=size,
+            slots=self.slot_count,
+            active=np.array(self.active, np.int64),
+            outputs=self._rows.width,
+            width=self.width,
+            continuous=form.continuous,
+            **{name: plan.pattern(own, states, count, order) for name, own in matrices.items()},
+            **exponential,
+        )
 
     def compile(self) -> None:
+        from pmnl.outcomes.markov.plan import forward_loop
+
         if self._plain is None:
             self._row_address = self._rows.address() or 0
-            source = Path(__file__).with_name("forward_loop.py").read_text("utf-8")
-            self._plain = self._guarded = compile_kernel(source)
+            self._plain = self._guarded = forward_loop()
 
     def address(self) -> int | None:
         self.compile()
         return super().address()
 
-    def task(self, blocks: Blocks, first: int, last: int) -> np.ndarray:
+    def task(self, blocks: Blocks, first: int, last: int, **fields: Any) -> np.ndarray:
+        from pmnl.outcomes.markov.plan import TASK, Record
+
         self.compile()
-        extra = np.array([self._row_address, self._plan.ctypes.data, 0, 0], np.int64)
-        return np.append(super().task(blocks, first, last), extra)
+        words = Record(TASK, row_kernel=self._row_address, plan=self._plan, **fields).words
+        common = super().task(blocks, first, last)
+        words[: len(common)] = common
+        return words
 
     def _is_due(self, cost: float) -> bool:
         return True  # a recursion cannot run on whole arrays
@@ -179,15 +178,14 @@ class ProductKernel(Kernel):
     def _carry(self, slots: np.ndarray, blocks: Blocks) -> np.ndarray:
         if blocks.count > 1 or blocks.bounds[1] - blocks.bounds[0] <= _SHARED_ROWS:
             return super().__call__(slots, blocks)
-        from pmnl.outcomes.markov.forward_loop import HEAD, JOIN, TAIL
+        from pmnl.outcomes.markov.plan import HEAD, JOIN, TAIL
 
         slots, out = np.ascontiguousarray(slots), np.empty((*slots.shape[:-1], self.width))
         halves = np.empty((out.size // self.width, 2, self._kept))
 
         def run(stages: list[int]) -> None:
-            task = self.task(blocks, 0, len(halves))
             for stage in stages:
-                task[-2:] = stage, halves.ctypes.data
+                task = self.task(blocks, 0, len(halves), stage=stage, halves=halves)
                 self._plain(task.ctypes.data, slots.ctypes.data, out.ctypes.data)
 
         in_threads(lambda span: run([HEAD, TAIL][span[0] : span[1]]), 2, True)

@@ -1,8 +1,7 @@
-"""Products of vectors and matrices with their derivatives, for compiled code.
+"""Products of vectors and matrices of the expansions that `plan` describes, for compiled code.
 
-A *jet* is a value, its q first derivatives, and its second derivatives packed by columns of the
-upper triangle. A matrix of jets is a list of numbers with a table whose rows (source, target, i, j)
-say what each number is: the value if i < 0, the derivative by i if j < 0, else that by i and j.
+A vector has one expansion for each state. A matrix is its `entries` with their `pattern`, and each
+entry is multiplied by that of `weights`, a dense matrix of plain numbers.
 """
 
 import math
@@ -11,100 +10,94 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-
-@register_jitable
-def place(i: int, j: int, q: int) -> int:
-    return 1 + i if j < 0 else 1 + q + (j * (j + 1) >> 1) + i
+# The logarithm of a weight is held below this, so that a product of two cannot overflow.
+LARGEST_LOG_WEIGHT = 300.0
 
 
 @register_jitable
-def address(table: Any, e: int, q: int, size: int) -> int:
-    """Where a table's entry lies among the jets of its row."""
-    return table[4 * e + 1] * size + place(table[4 * e + 2], table[4 * e + 3], q)
+def second_place(i: int, j: int, variables: int) -> int:
+    """Where the derivative by i and j, for i <= j, lies in an expansion."""
+    return 1 + variables + (j * (j + 1) >> 1) + i
 
 
 @register_jitable
-def _add_slopes(
-    old: Any, new: Any, weights: Any, x: Any, table: Any, count: int, k: int, q: int, size: int
-) -> None:
-    """Add to `new` the terms of old @ (matrix * weights) that hold the matrix's derivatives."""
-    for e in range(count if size > 1 else 0):
-        source, target, i, j = table[4 * e], table[4 * e + 1], table[4 * e + 2], table[4 * e + 3]
-        weight = weights[source * k + target]
-        if i < 0 or weight == 0.0 or x[e] == 0.0:
+def _add_slopes(old: Any, new: Any, weights: Any, entries: Any, pattern: Any) -> None:
+    """Add to `new` the terms of old @ matrix that hold the matrix's derivatives."""
+    states, variables, size = pattern.states, pattern.variables, pattern.size
+    sources, targets, places = pattern.source, pattern.target, pattern.place
+    for e in range(pattern.count if size > 1 else 0):
+        source, target, place = sources[e], targets[e], places[e]
+        weight = weights[source * states + target]
+        if place == 0 or weight == 0.0 or entries[e] == 0.0:
             continue
-        factor, a, b = weight * x[e], source * size, target * size
-        new[b + place(i, j, q)] += factor * old[a]
-        if j < 0 and size > 1 + q:
-            at, m = b + place(0, i, q), 0
+        factor, a, b = weight * entries[e], source * size, target * size
+        new[b + place] += factor * old[a]
+        if place <= variables and size > 1 + variables:
+            i = place - 1
+            at, m = b + second_place(0, i, variables), 0
             while m <= i:  # down column i
                 new[at + m] += factor * old[a + 1 + m]
                 m += 1
             at, m = at + i, i
-            while m < q:  # along row i, so that the diagonal counts twice
+            while m < variables:  # along row i, so that the diagonal counts twice
                 new[at] += factor * old[a + 1 + m]
                 m += 1
                 at += m
 
 
 @register_jitable
-def multiply(
-    old: Any, new: Any, weights: Any, x: Any, table: Any, count: int, k: int, q: int, size: int
-) -> None:
-    """new = old @ (matrix * weights), for vectors of k jets of `size` numbers each."""
-    for d in range(k * size):
+def multiply(old: Any, new: Any, weights: Any, entries: Any, pattern: Any) -> None:
+    """new = old @ matrix."""
+    states, size = pattern.states, pattern.size
+    sources, targets, places = pattern.source, pattern.target, pattern.place
+    for d in range(states * size):
         new[d] = 0.0
-    for e in range(count):
-        source, target = table[4 * e], table[4 * e + 1]
-        weight = weights[source * k + target]
-        if table[4 * e + 2] < 0 and x[e] != 0.0 and weight != 0.0:
-            factor, a, b = weight * x[e], source * size, target * size
+    for e in range(pattern.count):
+        source, target = sources[e], targets[e]
+        weight = weights[source * states + target]
+        if places[e] == 0 and entries[e] != 0.0 and weight != 0.0:
+            factor, a, b = weight * entries[e], source * size, target * size
             for d in range(size):
                 new[np.uint64(b + d)] += factor * old[np.uint64(a + d)]
-    _add_slopes(old, new, weights, x, table, count, k, q, size)
+    _add_slopes(old, new, weights, entries, pattern)
 
 
 @register_jitable
-def emit(
-    jets: Any, old: Any, weights: Any, x: Any, table: Any, count: int, k: int, q: int, size: int
-) -> None:
-    """`multiply` in place, by a diagonal matrix. Most of its weighted values are 1."""
-    for state in range(k):
-        for d in range(min(size, 1 + q)):
-            old[state * size + d] = jets[state * size + d]
-    for e in range(count):
-        state = table[4 * e]
-        factor = weights[state * (k + 1)] * x[e]
-        if table[4 * e + 2] < 0 and factor != 1.0:
+def multiply_diagonal(vector: Any, old: Any, weights: Any, entries: Any, pattern: Any) -> None:
+    """`multiply` in place, with `old` as room. Most of the matrix's weighted values are 1."""
+    states, size, sources, places = pattern.states, pattern.size, pattern.source, pattern.place
+    kept = min(size, 1 + pattern.variables)
+    for state in range(states):
+        for d in range(kept):
+            old[state * size + d] = vector[state * size + d]
+    for e in range(pattern.count):
+        state = sources[e]
+        factor = weights[state * (states + 1)] * entries[e]
+        if places[e] == 0 and factor != 1.0:
             for d in range(state * size, (state + 1) * size):
-                jets[d] = jets[d] * factor if factor else 0.0
-    _add_slopes(old, jets, weights, x, table, count, k, q, size)
+                vector[d] = vector[d] * factor if factor else 0.0
+    _add_slopes(old, vector, weights, entries, pattern)
 
 
 @register_jitable
 def weigh(
-    jets: Any,
-    scales: Any,
-    fresh: Any,
-    weights: Any,
-    x: Any,
-    table: Any,
-    count: int,
-    k: int,
-    size: int,
+    vector: Any, scales: Any, new_scales: Any, weights: Any, entries: Any, pattern: Any
 ) -> None:
-    """Choose each target's scale, and the weight that brings each source to it."""
-    for target in range(k):
-        fresh[target] = -np.inf
-    for e in range(count):
-        source, target = table[4 * e], table[4 * e + 1]
-        if table[4 * e + 2] < 0 and x[e] != 0.0 and jets[source * size] > 0.0:
-            fresh[target] = max(fresh[target], scales[source])
-    for target in range(k):
-        fresh[target] = fresh[target] if fresh[target] > -np.inf else 0.0
-        for source in range(k):
-            at, lead = source * k + target, min(scales[source] - fresh[target], 300.0)
-            if target and fresh[target] == fresh[target - 1]:
+    """Choose each target's log-scale, and the weight that brings each source to it."""
+    states, sources, targets, places = pattern.states, pattern.source, pattern.target, pattern.place
+    size = pattern.size
+    for target in range(states):
+        new_scales[target] = -np.inf
+    for e in range(pattern.count):
+        source, target = sources[e], targets[e]
+        if places[e] == 0 and entries[e] != 0.0 and vector[source * size] > 0.0:
+            new_scales[target] = max(new_scales[target], scales[source])
+    for target in range(states):
+        new_scales[target] = new_scales[target] if new_scales[target] > -np.inf else 0.0
+        for source in range(states):
+            at = source * states + target
+            lead = min(scales[source] - new_scales[target], LARGEST_LOG_WEIGHT)
+            if target and new_scales[target] == new_scales[target - 1]:
                 weights[at] = weights[at - 1]
             else:
                 weights[at] = 1.0 if lead == 0.0 else math.exp(lead)

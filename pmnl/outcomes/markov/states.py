@@ -9,29 +9,35 @@ from pmnl.errors import InputError
 from pmnl.outcomes.markov.sweeps import follow, sweep
 from pmnl.outcomes.markov.terms import ChainTerm
 
-_TERMS = 16  # of the exponential series, past the longest way between two states
-_IMPOSSIBLE = -1e4  # a log-density
+_IMPOSSIBLE = -1e4  # a log-density whose exponential is 0, but whose sums stay finite
 
 
 def _exponentials(rates: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """exp(Q gap) for off-diagonal `rates`, from positive terms alone.
+    """exp(Q gap) for each row's off-diagonal `rates`, by the likelihood's own compiled code."""
+    from pmnl.outcomes.markov import plan  # imports Numba
 
-    Padé approximants, as in SciPy, would lose the small probabilities that decoding turns on.
-    """
-    identity = np.eye(rates.shape[-1])
-    flows = rates * gaps[:, None, None]
-    leaving = flows.sum(axis=2, keepdims=True)
-    top = leaving.max(axis=1, keepdims=True)
-    squarings = np.maximum(np.frexp(top)[1], 0)
-    # Adding to the diagonal only multiplies the result by a number, which the row sums remove.
-    shifted, result = np.ldexp(flows + identity * (top - leaving), -squarings), identity
-    for n in range(len(identity) + _TERMS, 0, -1):
-        result = identity + shifted @ result / n
-    result /= result.sum(axis=2, keepdims=True)
-    for done in range(squarings.max()):
-        square = np.linalg.matrix_power(result[unfinished := squarings.ravel() > done], 2)
-        result[unfinished] = square / square.sum(axis=2, keepdims=True)
-    return result
+    rows, states = rates.shape[:2]
+    sources, targets = np.nonzero(rates.any(axis=0))
+    entries = [(a, b, -1, -1) for a, b in zip(sources.tolist(), targets.tolist(), strict=True)]
+    columns = np.vstack([gaps, np.zeros((states, rows)), rates[:, sources, targets].T])
+    nothing, out = plan.pattern([], states, 0, 0), np.zeros(rates.shape)
+    moves = plan.Record(
+        plan.PLAN,
+        states=states,
+        size=1,
+        outputs=len(columns),
+        continuous=True,
+        start=nothing,
+        move=plan.pattern(entries, states, 0, 0),
+        emission=nothing,
+        **plan.exponential_fields(entries, states, 0, 0)[1],
+    )
+    block = {"bounds": np.array([0, rows], np.int64), "columns": np.ascontiguousarray(columns)}
+    task = plan.Record(
+        plan.TASK, last=1, blocks=1, rows=rows, **block, plan=moves, stage=plan.MOVES
+    )
+    plan.forward_loop()(task.address, 0, out.ctypes.data)
+    return out
 
 
 class States:

@@ -1,4 +1,4 @@
-"""The exponential of a rate matrix of jets, for compiled code."""
+"""The exponential of a rate matrix, with its derivatives, for compiled code."""
 
 import math
 from typing import Any
@@ -6,96 +6,94 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from pmnl.backend.intrinsics import floats_at, integers_at
-from pmnl.outcomes.markov.products import address, multiply
+from pmnl.backend.intrinsics import onward
+from pmnl.outcomes.markov.plan import MOST_TERMS, pattern_at
+from pmnl.outcomes.markov.products import multiply
 
-MOST_TERMS = 64
 _LONGEST = 4.0  # the largest rate times time that is summed directly, before any squaring
+_SLOWEST, _FASTEST = 1e-30, 1e200  # for the top rate, so that no quotient by it overflows
+_MARGIN = 1.01  # of the top rate over the fastest, so that rounding leaves the diagonal positive
+_NEGLIGIBLE = 1e-16  # a term's weight, as a share of the first that can link any two states
 
 
 @register_jitable
-def _product(
-    left: Any, right: Any, out: Any, table: Any, count: int, k: int, q: int, size: int, work: int
-) -> None:
-    """out = left @ right, for three stochastic matrices that share one table."""
-    ones, old = floats_at(work), floats_at(work + 8 * k * k)
-    new = floats_at(work + 8 * k * (k + size))
-    for row in range(k):
-        for d in range(k * size):
+def _product(left: Any, right: Any, out: Any, pattern: Any, series: Any) -> None:
+    """out = left @ right, for three stochastic matrices that share one pattern."""
+    states, size, count = pattern.states, pattern.size, pattern.count
+    sources, targets, places = pattern.source, pattern.target, pattern.place
+    old, new = series.row, series.moved
+    for row in range(states):
+        for d in range(states * size):
             old[d] = 0.0
         for e in range(count):
-            if table[4 * e] == row:
-                old[address(table, e, q, size)] = left[e]
-        multiply(old, new, ones, right, table, count, k, q, size)
+            if sources[e] == row:
+                old[targets[e] * size + places[e]] = left[e]
+        multiply(old, new, series.ones, right, pattern)
         # Each squaring would double the rounding error in the row's sum, so its largest entry is
         # derived from the rest.
         largest = 0
-        for target in range(k):
+        for target in range(states):
             largest = target if new[target * size] > new[largest * size] else largest
         for d in range(size):
             rest = 1.0 if d == 0 else 0.0
-            for target in range(k):
+            for target in range(states):
                 rest -= new[target * size + d] if target != largest else 0.0
             new[largest * size + d] = rest
         for e in range(count):
-            if table[4 * e] == row:
-                out[e] = new[address(table, e, q, size)]
+            if sources[e] == row:
+                out[e] = new[targets[e] * size + places[e]]
 
 
 @register_jitable
-def exponential(plan: Any, rates: Any, gap: float, base: int, work: int) -> int:
-    """The address of exp(Q gap), by uniformisation: a Poisson mixture of powers of I + Q / top.
+def exponential(plan: Any, rates: Any, gap: float, series: Any) -> bool:
+    """Put exp(Q gap) in ``series.result``, if that is valid, by uniformisation: a Poisson mixture
+    of powers of I + Q / top.
 
     Every term is positive, so small probabilities keep their digits, and equal rates are nothing
     special. The powers are kept for as long as the rates stay the same.
     """
-    k, entries, q, size, count = plan[0], plan[8], plan[14], plan[15], plan[16]
-    given, table, places = integers_at(plan[9]), integers_at(plan[17]), integers_at(plan[18])
-    memo, stride = floats_at(base), 8 * count  # top, how many powers, then the rates
-    result = base + 8 * (2 + entries)
-    spare, first = result + stride, result + 2 * stride
-    powers, same = floats_at(first), memo[1] > 0
-    for e in range(entries):
-        same = same and memo[2 + e] == rates[e]
+    given, pattern = pattern_at(plan.move), pattern_at(plan.powers)
+    states, count, powers, kept = plan.states, pattern.count, series.powers, series.rates
+    same = series.known > 0
+    for e in range(given.count):
+        same = same and kept[e] == rates[e]
     if not same:
-        memo[0], memo[1], leaving, source = 1e-30, 2.0, 0.0, -1
-        for e in range(entries):
-            memo[2 + e] = rates[e]
-            if given[4 * e + 2] < 0:
-                leaving = rates[e] + (leaving if given[4 * e] == source else 0.0)
-                source = given[4 * e]
-                if not 0 <= rates[e] < 1e200:
-                    memo[1] = 0.0
-                    return 0
-                memo[0] = max(memo[0], leaving * 1.01)
+        series.known, top, leaving, source = 0, _SLOWEST, 0.0, -1
+        for e in range(given.count):
+            kept[e] = rates[e]
+            if given.place[e] == 0:
+                leaving = rates[e] + (leaving if given.source[e] == source else 0.0)
+                source = given.source[e]
+                if not 0 <= rates[e] < _FASTEST:
+                    return False
+                top = max(top, leaving * _MARGIN)
         for e in range(count):
-            diagonal = table[4 * e] == table[4 * e + 1] and table[4 * e + 2] < 0
-            powers[e] = powers[count + e] = 1.0 if diagonal else 0.0
-        for e in range(entries):
-            powers[count + places[2 * e]] += rates[e] / memo[0]
-            powers[count + places[2 * e + 1]] -= rates[e] / memo[0]
-    mean, squarings = memo[0] * gap, 0
+            is_one = pattern.source[e] == pattern.target[e] and pattern.place[e] == 0
+            powers[e] = powers[count + e] = 1.0 if is_one else 0.0
+        for e in range(given.count):
+            powers[count + plan.off_diagonal[e]] += rates[e] / top
+            powers[count + plan.diagonal[e]] -= rates[e] / top
+        series.known, series.top = 2, top
+    mean, squarings = series.top * gap, 0
     if not 0 <= mean < np.inf:
-        return 0
+        return False
     while mean > _LONGEST:
         mean, squarings = mean / 2, squarings + 1
-    out, weight, floor = floats_at(result), math.exp(-mean), 0.0
+    out, weight, floor = series.result, math.exp(-mean), 0.0
     for e in range(count):
         out[e] = 0.0
     for n in range(MOST_TERMS):
-        if n == memo[1]:
-            before, after = floats_at(first + (n - 1) * stride), floats_at(first + n * stride)
-            _product(before, floats_at(first + stride), after, table, count, k, q, size, work)
-            memo[1] += 1
-        power = floats_at(first + n * stride)
+        power = onward(powers, n * count)
+        if n == series.known:
+            _product(onward(power, -count), onward(powers, count), power, pattern, series)
+            series.known += 1
         for e in range(count):
             out[e] += weight * power[e]
-        floor = 1e-16 * weight if n <= k + 1 else floor
+        floor = _NEGLIGIBLE * weight if n <= states + 1 else floor
         weight *= mean / (n + 1)
-        if n > k and weight <= floor:
+        if n > states and weight <= floor:
             break
     for _ in range(squarings):
-        whole = floats_at(result)
-        _product(whole, whole, floats_at(spare), table, count, k, q, size, work)
-        result, spare = spare, result
-    return result
+        _product(series.result, series.result, series.spare, pattern, series)
+        series.result, series.spare = series.spare, series.result
+    return True
