@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 import pmnl as nl
-from pmnl._compat.distributions import default_transform, printed_name
+from pmnl._compat.distributions import HURDLE, default_transform, printed_name
 from pmnl.models.operators import plain_operators
 from pmnl.parameters.priors import evaluate, family
 
@@ -34,6 +34,7 @@ def test_pymc_names_the_families_that_pmnl_treats_apart():
     assert printed_name(pm.LogNormal.dist()) == "LogNormal"
     assert printed_name(pm.MvNormal.dist(np.zeros(2), np.eye(2))) == "MultivariateNormal"
     assert family(pm.HurdleGamma.dist(0.5, 2, 1)) == "Hurdle"
+    assert isinstance(pm.HurdlePoisson.dist(0.5, 2).owner.op, HURDLE)
     assert family(pm.DiracDelta.dist(0)) == "DiracDelta"
     assert family(pm.Wishart.dist(4, np.eye(2))) == "Wishart"
 

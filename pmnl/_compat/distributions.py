@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from pymc.distributions import transforms
+from pymc.distributions import mixture, transforms
 from pytensor.tensor import TensorVariable
+
+HURDLE = mixture._HurdleRV  # the op of pm.HurdleGamma and its like
 
 
 def default_transform(distribution: TensorVariable) -> Any:

@@ -19,6 +19,7 @@ from pmnl.parameters.base import element_names
 
 _EXACT_UP_TO = 400  # effects in several groupings, for which their whole covariance is used
 _PRIOR_DRAWS = 4000
+_NORMAL_IQR = 1.349  # the SDs between a normal's quartiles
 
 
 def _conditional_roots(effects: Effects, objective: Marginal, at: Evaluation) -> np.ndarray:
@@ -46,7 +47,7 @@ def prior_sds(effects: Effects, natural: np.ndarray) -> np.ndarray:
         drawn = effects.draw_new(np.tile(natural, (_PRIOR_DRAWS, 1)), np.random.default_rng(0))
         for effect in (e for e in effects.graph.effects.values() if not e.is_normal):
             at = np.array(effect.positions) - effects.fixed_size
-            sds[at] = np.ptp(np.quantile(drawn[:, at], [0.25, 0.75], axis=0), axis=0) / 1.349
+            sds[at] = np.ptp(np.quantile(drawn[:, at], [0.25, 0.75], axis=0), axis=0) / _NORMAL_IQR
     return sds
 
 

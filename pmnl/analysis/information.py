@@ -21,6 +21,10 @@ from pmnl.models.outcome import Outcome
 _INDIVIDUALS, _MOST_ROWS = 20_000, 10_000_000  # to simulate, where rows depend on each other
 _UNITS = 5000  # and for a mixed one, which leaves an error of 1 to 2% in a bound
 _FLAT = 1e-10  # a singular value of the scores, once each parameter's have length 1
+_MOST_DATA_SETS = 1000  # each is read and bound afresh, however few its rows
+_SPARE_DATA_SETS = 50  # beyond two for each parameter, so that one long series has full rank
+_NO_SCORE = 1e-150  # the length of a column of scores whose squares would underflow
+_NO_PART = 1e-7  # a parameter's share in a flat direction that is only rounding
 
 
 def _simulated_scores(
@@ -29,7 +33,11 @@ def _simulated_scores(
     """Rows of a matrix S for which S'S is an outcome's information, from simulated individuals."""
     generator, planned = np.random.default_rng(0), dm.observations[outcome.name].planned
     repeats = -(-_INDIVIDUALS // max(1, len(np.unique(dm.table.individuals[0][planned]))))
-    repeats = min(repeats, max(2 * rates.shape[1] + 50, _MOST_ROWS // dm.table.rows), 1000)
+    repeats = min(
+        repeats,
+        max(2 * rates.shape[1] + _SPARE_DATA_SETS, _MOST_ROWS // dm.table.rows),
+        _MOST_DATA_SETS,
+    )
     for frame in islice(simulations(dm, natural, generator), repeats):
         other = dm.with_data(frame)
         for term, bound in zip(other.terms, other.sums, strict=True):
@@ -42,7 +50,7 @@ def _marginal_scores(
 ) -> list[np.ndarray]:
     """The same for the marginal likelihood, from the scores of simulated units."""
     scores: list[np.ndarray] = []
-    for frame in islice(simulations(dm, natural, np.random.default_rng(0)), 1000):
+    for frame in islice(simulations(dm, natural, np.random.default_rng(0)), _MOST_DATA_SETS):
         scores.append(
             Marginal(dm.with_data(frame), Gaussian(), False, held).evaluate(point, None).scores
         )
@@ -59,7 +67,7 @@ def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Columns are taken in order, and one that earlier columns explain starts a flat direction.
     """
     size, lengths = root.shape[1], np.linalg.norm(root, axis=0)
-    lengths = np.where(lengths > 1e-150, lengths, np.inf)
+    lengths = np.where(lengths > _NO_SCORE, lengths, np.inf)
     unit, basis, flat = root / lengths, np.zeros((len(root), 0)), []
     kept: list[int] = []
     for k, column in enumerate(unit.T):
@@ -73,7 +81,7 @@ def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spread, directions = np.zeros((size, len(kept))), np.eye(size)[:, flat]
     spread[kept] = inverse
     partners = -inverse @ basis.T @ unit[:, flat]
-    directions[kept] = np.where(np.abs(partners) > 1e-7, partners, 0.0)
+    directions[kept] = np.where(np.abs(partners) > _NO_PART, partners, 0.0)
     lengths = np.where(np.isinf(lengths), 1.0, lengths)[:, None]
     return spread / lengths, directions / lengths
 

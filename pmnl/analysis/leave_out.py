@@ -16,6 +16,7 @@ from pmnl.progress import progress
 _DRAWS, _FEWER_DRAWS, _LEAST_DRAWS = 4000, 1000, 100
 _LARGE = 3000  # observations
 _MOST_NUMBERS = 100_000_000  # draws × clusters
+_BATCHES = 20  # of draws, for the progress bar to count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,8 +91,8 @@ def leave_out(draws: Draws, groupings: Iterable[Columns] = ()) -> tuple[LOO, Clu
     likelihood = ClusterLikelihood(dm, clusters, rule_for_draws(dm))
     parts: list[np.ndarray] = []
     with progress() as report:
-        for points in np.array_split(natural, 20):
-            report("Leaving out", len(parts), 20)
+        for points in np.array_split(natural, _BATCHES):
+            report("Leaving out", len(parts), _BATCHES)
             parts.append(likelihood(points))
     rows = []
     for values in np.concatenate(parts).T:

@@ -6,6 +6,8 @@ from scipy.special import betaincinv, ndtri
 
 _MOST_QUANTILES = 1000
 _BEYOND = 0.05  # the chance that a right model leaves an envelope
+# A trend's bins grow as the cube root of the rows, as a histogram's do, until they are clutter.
+_BINS_PER_ROOT, _MOST_BINS = 1.5, 25
 
 
 def equal_count_edges(x: np.ndarray, count: int) -> np.ndarray:
@@ -21,7 +23,7 @@ def equal_count_edges(x: np.ndarray, count: int) -> np.ndarray:
 
 def trend(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:
     """The `mean` and `sd` of y in bins of x, indexed by each bin's median."""
-    count = int(np.clip(1.5 * np.cbrt(len(x)), 2, 25))
+    count = int(np.clip(_BINS_PER_ROOT * np.cbrt(len(x)), 2, _MOST_BINS))
     bins = np.searchsorted(equal_count_edges(x, count)[1:-1], x, "right")
     groups = pd.DataFrame({"x": x, "y": y}).groupby(bins)
     return groups.agg(x=("x", "median"), mean=("y", "mean"), sd=("y", "std")).set_index("x")

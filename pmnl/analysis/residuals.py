@@ -23,6 +23,9 @@ _NUMBERS_AT_ONCE = 2**19
 _EVALUATIONS = 2**24  # of a distribution function, which sets how many scenarios are averaged
 _INTEGRAL_COST = 256  # such evaluations, where there is only a density
 _LEAST_LOG = np.log(np.finfo(float).tiny)
+# The least and most scenarios: nodes over the effects, fewer where each takes a pass along the
+# individual's rows; or a posterior's draws.
+_NODES, _SEQUENCE_NODES, _DRAWS = (128, 4096), (128, 512), (10, 200)
 
 
 @dataclass
@@ -63,11 +66,11 @@ class Residuals:
         rule = None
         if dm.effects is not None and integrate and not linear:
             count = 2 ** int(
-                np.log2(np.clip(affordable, 128, 4096 if outcome.independent else 512))
+                np.log2(np.clip(affordable, *(_NODES if outcome.independent else _SEQUENCE_NODES)))
             )
             rule = Population(dm.effects, self.uncertainty, count)
         else:
-            points = self.uncertainty.thinned(int(np.clip(affordable, 10, 200)))
+            points = self.uncertainty.thinned(int(np.clip(affordable, *_DRAWS)))
             points = points if self._drawn is None else self._drawn[None]
             count = len(points)
         transform = dm.bound(outcome).transform(seen, count, thorough, linear)

@@ -16,6 +16,7 @@ from pmnl.likelihood.marginal import Marginal
 from pmnl.seeds import generator_of
 
 _WARM_UP = 40  # rounds of three proposals
+_TURN = 0.7  # of a small move, for one effect: half of the variance is then new
 
 
 def own_stream(random_seed: Any) -> np.random.Generator:
@@ -66,7 +67,7 @@ class _Sampler:
         effects' own distribution, which reaches a long tail."""
         noise = generator.standard_normal((len(self.modes), 3))
         shaped = self.factor.colour(noise[:, :2])[self.places]
-        turns = np.ones(len(noise)), 0.7 * np.sqrt(self.stride)
+        turns = np.ones(len(noise)), _TURN * np.sqrt(self.stride)
         for turn, column in zip(turns, shaped.T, strict=True):
             trial = np.sqrt(1 - turn**2) * self.offsets + turn * column
             self._propose(trial, self._spent(trial) - self._spent(self.offsets), generator)

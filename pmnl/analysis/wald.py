@@ -15,6 +15,12 @@ from pmnl.outcomes.curves import Function
 from pmnl.parameters.coordinates import Coordinates
 from pmnl.search.limits import Limit
 
+# A step along a path counts if it is past rounding, and past a share of the SE or of the value.
+_STEP_ROUNDING, _STEP_OF_SE, _STEP_OF_VALUE = 1e-9, 1e-3, 0.1
+_SUSTAINED = 0.7  # of the step before; steps that shrink faster than this have a limit
+# A slope along a flat direction is real past these shares of the SE and of the value.
+_FLAT_OF_SE, _FLAT_OF_VALUE = 1e-5, 1e-10
+
 
 def normal_quantile(level: float) -> float:
     return NormalDist().inv_cdf((1 + level) / 2)
@@ -30,10 +36,10 @@ def student_quantile(level: float, degrees_of_freedom: float) -> float:
 def runs_away(path: np.ndarray, se: np.ndarray) -> np.ndarray:
     """±1 for each column of three values whose steps are not dying out, and otherwise 0."""
     first, second = np.diff(path, axis=0)
-    material = np.abs(second) > 1e-9 * np.abs(path[2]) + np.minimum(
-        1e-3 * np.nan_to_num(se, posinf=0.0), 0.1 * np.abs(path[2])
+    material = np.abs(second) > _STEP_ROUNDING * np.abs(path[2]) + np.minimum(
+        _STEP_OF_SE * np.nan_to_num(se, posinf=0.0), _STEP_OF_VALUE * np.abs(path[2])
     )
-    growing = (first * second > 0) & (np.abs(second) >= 0.7 * np.abs(first)) & material
+    growing = (first * second > 0) & (np.abs(second) >= _SUSTAINED * np.abs(first)) & material
     return np.where(np.isinf(path[2]), np.sign(path[2]), np.where(growing, np.sign(second), 0))
 
 
@@ -105,7 +111,8 @@ class Wald(Uncertainty):
         if count < len(slopes):
             flat, held = np.split(np.abs(slopes[count:]), [self.flat.shape[1]])
             se[(se == 0) & held.any(axis=0)] = np.nan
-            se[(flat > 1e-5 * np.nan_to_num(se) + 1e-10 * np.abs(values)).any(axis=0)] = np.inf
+            noise = _FLAT_OF_SE * np.nan_to_num(se) + _FLAT_OF_VALUE * np.abs(values)
+            se[(flat > noise).any(axis=0)] = np.inf
         return se
 
     def summarise(self, function: Function) -> tuple[np.ndarray, np.ndarray]:

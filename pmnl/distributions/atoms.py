@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.mixture import MixtureRV
@@ -11,7 +12,8 @@ from pytensor.graph.replace import graph_replace
 from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.elemwise import Elemwise
 
-from pmnl.parameters.priors import family, is_distribution
+from pmnl._compat.distributions import HURDLE
+from pmnl.parameters.priors import follows, is_distribution
 
 _RIGID = ("Add", "Sub", "Neg", "Switch", "Clip", "Maximum", "Minimum", "Cast", "Identity")
 
@@ -52,9 +54,9 @@ def point_masses(x: TensorVariable) -> list[TensorVariable]:
         given = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
         points = point_masses(node.op.inner_outputs[x.index])
         return [graph_replace(point.copy(), given, strict=False) for point in points]
-    if family(x) == "DiracDelta":
+    if follows(x, pm.DiracDelta):
         return list(node.op.dist_params(node))
-    if isinstance(node.op, MixtureRV) or family(x) == "Hurdle":
+    if follows(x, MixtureRV, HURDLE):
         return [p for part in filter(is_distribution, node.inputs) for p in point_masses(part)]
     return []
 

@@ -37,8 +37,8 @@ class NPFParameter(Real):
         check_count("n_input", n_input)
         check_count("n_layers", n_layers)
         self.n_input, self.n_layers = n_input, n_layers
-        spread = np.repeat([1.0, 0.1, 1.0], [n_input, n_input, 1])
-        layers = spread * np.random.default_rng(seed).standard_normal((n_layers, len(spread)))
+        sds = np.repeat([1.0, 0.1, 1.0], [n_input, n_input, 1])
+        layers = sds * np.random.default_rng(seed).standard_normal((n_layers, len(sds)))
         value = np.append(layers, np.zeros(2 * n_input))
         super().__init__(value, "identity", None, None, prior, calculate_se, name)
 

@@ -17,6 +17,7 @@ from pmnl.likelihood.modes import Joint, adder
 Columns = tuple[Hashable, ...]
 _NODES = {1: 11, 2: 5, 3: 3}  # by the number of effects, for an integral at each of many draws
 _STRETCHED_NODES = {1: 41, 2: 21}
+_NUMBERS_AT_ONCE = 2**22  # draws times rows
 
 
 def has_sequences(dm: DataModel) -> bool:
@@ -144,7 +145,7 @@ class ClusterLikelihood:
         The effects' modes are sought from `guess`, or else from those at the first point.
         """
         total, effects = np.zeros((len(natural), self.clusters.count)), self.dm.effects
-        step = max(1, 2**22 // max(1, self.dm.table.rows))
+        step = max(1, _NUMBERS_AT_ONCE // max(1, self.dm.table.rows))
         for term, to_clusters in self._terms:
             for span in (slice(k, k + step) for k in range(0, len(natural), step)):
                 long = effects.long(natural[span]) if effects else natural[span]

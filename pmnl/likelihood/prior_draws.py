@@ -12,7 +12,7 @@ from pmnl.backend.expressions import DATA, variables
 from pmnl.backend.lowering import lower
 from pmnl.backend.program import program
 from pmnl.errors import InputError, listing
-from pmnl.outcomes.quantiles import first_true
+from pmnl.outcomes.quantiles import FARTHEST, first_true
 from pmnl.parameters.base import Parameter
 from pmnl.parameters.fixed_effects import FixedEffects
 from pmnl.parameters.priors import support
@@ -62,7 +62,7 @@ def _inverted(
     if not (least < most).all():
         raise NotImplementedError
     level = most + np.log1p(generator.uniform(size=low.shape) * np.expm1(least - most))
-    return first_true(lambda x: log_cdf(x) >= level, *np.clip([low, high], -1e150, 1e150)).T
+    return first_true(lambda x: log_cdf(x) >= level, *np.clip([low, high], -FARTHEST, FARTHEST)).T
 
 
 def draw_prior(

@@ -20,21 +20,21 @@ from pmnl._compat.distributions import default_transform
 from pmnl.distributions.flow import NormalizingPlanarFlow
 from pmnl.errors import ModelError, unknown
 from pmnl.parameters.arguments import wanted_by
-from pmnl.parameters.priors import check_density, family, is_distribution
+from pmnl.parameters.priors import check_density, family, follows, is_distribution
 
 MOST_DIMENSIONS = 50
 # Added to each variance, relatively, or rounding would leave a singular covariance with no root.
 _ROUNDING = 1e-13
 
 # The standard member of each family whose last two parameters are a location and a scale.
-_STANDARD: dict[str, Callable[..., TensorVariable]] = {
-    "Normal": pm.Normal.dist,
-    "LogNormal": pm.Normal.dist,
-    "MultivariateNormal": pm.Normal.dist,
-    "Logistic": pm.Logistic.dist,
-    "Cauchy": lambda shape: pm.Cauchy.dist(0, 1, shape=shape),
-    "StudentT": pm.StudentT.dist,
-    "MvStudentT": lambda nu, shape: pm.MvStudentT.dist(
+_STANDARD: dict[type, Callable[..., TensorVariable]] = {
+    pm.Normal: pm.Normal.dist,
+    pm.LogNormal: pm.Normal.dist,
+    pm.MvNormal: pm.Normal.dist,
+    pm.Logistic: pm.Logistic.dist,
+    pm.Cauchy: lambda shape: pm.Cauchy.dist(0, 1, shape=shape),
+    pm.StudentT: pm.StudentT.dist,
+    pm.MvStudentT: lambda nu, shape: pm.MvStudentT.dist(
         nu, mu=np.zeros(shape), scale=np.eye(shape[-1])
     ),
 }
@@ -142,9 +142,10 @@ class Effect:
         self.family, shape = family(distribution), distribution.type.shape
         if None in shape:
             shape = tuple(constant_fold([distribution.shape])[0].tolist())
-        self.is_normal = _STANDARD.get(self.family) == pm.Normal.dist
-        if self.family in _STANDARD:
-            self._location_scale(distribution, shape)
+        standard = next((f for own, f in _STANDARD.items() if follows(distribution, own)), None)
+        self.is_normal = standard == pm.Normal.dist
+        if standard is not None:
+            self._location_scale(distribution, shape, standard)
         else:
             self._transformed(distribution, shape)
         check_density(self.density, name)
@@ -159,11 +160,13 @@ class Effect:
         self.symbol = pt.TensorType("float64", shape)(self.name)
         self.standard = pt.TensorType("float64", free)(f"{self.name}_standard")
 
-    def _location_scale(self, distribution: TensorVariable, shape: tuple[int, ...]) -> None:
+    def _location_scale(
+        self, distribution: TensorVariable, shape: tuple[int, ...], standard: Callable
+    ) -> None:
         self._start(shape, shape)
         op, u = distribution.owner.op, self.standard
         *others, centre, scale = op.dist_params(distribution.owner)
-        self.draw = _STANDARD[self.family](*others, shape=shape)
+        self.draw = standard(*others, shape=shape)
         self.density = pm.logp(self.draw, u, warn_rvs=False).sum()
         if op.ndim_supp:
             self._covariance = scale
@@ -175,7 +178,7 @@ class Effect:
             self.value = centre + scale * u
         if self.is_normal:
             self.affine = (pt.broadcast_to(centre, shape), root)
-        self.value = pt.exp(self.value) if self.family == "LogNormal" else self.value
+        self.value = pt.exp(self.value) if follows(distribution, pm.LogNormal) else self.value
 
     def _transformed(self, distribution: TensorVariable, shape: tuple[int, ...]) -> None:
         node = distribution.owner
@@ -203,7 +206,7 @@ class Effect:
 
     def spreads(self) -> dict[str, TensorVariable]:
         """For a multivariate normal, its SDs and its correlations below the diagonal, by rows."""
-        if self.family != "MultivariateNormal" or self.size < 2:
+        if not follows(self.distribution, pm.MvNormal) or self.size < 2:
             return {}
         covariance = self._covariance
         sd, (i, j) = pt.sqrt(pt.diagonal(covariance)), np.tril_indices(self.size, -1)

@@ -8,6 +8,11 @@ import numpy as np
 Function = Callable[[np.ndarray], np.ndarray]
 _WIDENINGS, _ACCURACY = 8, 1e-7  # the second as a share of the bracket
 _SIGN = np.int64(-(2**63))
+FARTHEST = 1e150  # that a search goes, as a distribution function may square its argument
+LARGEST_WHOLE = 2.0**53  # past which floats skip whole numbers
+TINY = 1e-300  # bisection on the bits ends at such a number where it means 0
+_BITS = 64  # of a float, each of which takes one halving
+_LEAST_CHANCE = 1e-15  # keeps a normal score finite
 
 
 def _rank(x: np.ndarray) -> np.ndarray:
@@ -23,7 +28,7 @@ def first_true(holds: Any, low: np.ndarray, high: np.ndarray, whole: bool = Fals
     condition changes only at `whole` numbers, it stops once that number is known.
     """
     below, above = _rank(np.array(low, float)), _rank(np.array(high, float))
-    for _ in range(64):
+    for _ in range(_BITS):
         middle = (below >> 1) + (above >> 1) + (below & above & 1)
         if (middle == below).all():
             break
@@ -39,9 +44,9 @@ def first_true(holds: Any, low: np.ndarray, high: np.ndarray, whole: bool = Fals
 
 def anywhere(cdf: Function, level: np.ndarray, shape: tuple[int, ...], whole: bool) -> np.ndarray:
     """The least values at which `cdf` reaches `level`; NaN if it never does."""
-    edge = np.full(shape, 2.0**53 if whole else 1e150)
+    edge = np.full(shape, LARGEST_WHOLE if whole else FARTHEST)
     found = first_true(lambda value: cdf(value) >= level, -edge, edge, whole)
-    return np.select([np.abs(found) < 1e-300, found == edge], [0.0, np.nan], found)
+    return np.select([np.abs(found) < TINY, found == edge], [0.0, np.nan], found)
 
 
 def near(
@@ -51,7 +56,7 @@ def near(
     from scipy.optimize import elementwise
     from scipy.special import ndtri
 
-    low = low - np.maximum(whole, _ACCURACY * np.abs(low) * (low == high) + 1e-300)
+    low = low - np.maximum(whole, _ACCURACY * np.abs(low) * (low == high) + TINY)
     for _ in range(_WIDENINGS):
         above, below, width = cdf(low) >= level, ~(cdf(high) >= level), high - low
         if not (above | below).any():
@@ -69,7 +74,7 @@ def near(
     def excess(share: np.ndarray, active: np.ndarray) -> np.ndarray:
         """On the normal scale, most distribution functions are nearly straight."""
         shares.flat[active] = share
-        chances = np.clip(cdf(low + shares * width), 1e-15, 1 - 1e-15)
+        chances = np.clip(cdf(low + shares * width), _LEAST_CHANCE, 1 - _LEAST_CHANCE)
         return (ndtri(chances) - ndtri(level)).flat[active]
 
     every, tolerances = np.arange(low.size), {"xatol": _ACCURACY, "fatol": _ACCURACY}

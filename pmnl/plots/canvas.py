@@ -22,6 +22,10 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 USUAL_PANELS, MOST_PANELS = 24, 144
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)))
 _LOG_RATIO = 30.0
+# An axis of fewer decades than these labels every minor tick, or those at 2 and 5.
+_EVERY_TICK, _SOME_TICKS = 0.6, 2
+CROWDED = 300  # markers in a panel, past which they are drawn small
+MOST_VECTOR_POINTS = 5000  # past this, markers are a bitmap, or a PDF is slow to open
 
 
 class Canvas(Figure):
@@ -116,7 +120,7 @@ class _MinorLabels(ticker.Formatter):
     def __call__(self, x: float, pos: int | None = None) -> str:
         assert self.axis is not None
         decades = np.ptp(np.log10(self.axis.get_view_interval()))
-        wanted = decades < 0.6 or (decades < 2 and f"{x:e}"[0] in "25")
+        wanted = decades < _EVERY_TICK or (decades < _SOME_TICKS and f"{x:e}"[0] in "25")
         return f"{x:g}" if wanted else ""
 
 

@@ -9,6 +9,8 @@ from pmnl.errors import InputError, as_list
 from pmnl.plots import canvas
 from pmnl.studies.cutoff_result import CutoffStudy
 
+_LINE_CHARACTERS = 45  # of tick labels, that fit side by side under a panel
+
 
 def check_study(study: Any) -> None:
     if not isinstance(study, CutoffStudy):
@@ -36,7 +38,7 @@ def along_cutoffs(ax: Axes, study: CutoffStudy) -> np.ndarray:
     at = np.arange(len(study.cutoffs))
     labelled = at[:: -(-len(at) // 10)]
     labels = [cutoff_label(study, study.cutoffs[k]) for k in labelled]
-    crowded = len(labels) * max(map(len, labels)) > 45
+    crowded = len(labels) * max(map(len, labels)) > _LINE_CHARACTERS
     ax.set_xticks(labelled, labels, rotation=40 if crowded else 0, **canvas.PLAIN)
     ax.set_xlim(-0.6, len(at) - 0.4)
     canvas.label(ax, x="cutoff")

@@ -16,6 +16,7 @@ from pmnl.plots.series import Series, choose_individuals, curve_of, individual_t
 from pmnl.studies.cutoff_result import CutoffStudy
 
 _BANDS = {0.95: "#CCE3F0", 0.5: "#80B8D8"}
+_CROWDED = 40  # observations, past which smaller markers keep them apart
 
 
 def _draw_bands(ax: Axes, fit: Fit, frame: pd.DataFrame, at: np.ndarray, name: str) -> dict:
@@ -88,7 +89,7 @@ def plot_cutoff_curves(
         if study.truth is not None:
             true = study.truth.predict(frame, series.name)
             (entries["truth"],) = ax.plot(at, true, zorder=6, gid="truth", **canvas.TRUTH)
-        size = 3.2 if len(rows) > 40 else 4.5
+        size = 3.2 if len(rows) > _CROWDED else 4.5
         entries |= series.draw(ax, rows[seen], canvas.INK, size)
         if later := series.draw(ax, rows[~seen], canvas.FAINT, 0.8 * size):
             entries["not yet seen"] = next(iter(later.values()))

@@ -23,6 +23,7 @@ from pmnl.plots.series import (
 )
 
 _BANDS = {"curve": "the curve", "observation": "a new observation"}
+_MOST_COLUMNS = 6  # individuals that fit across a page, so that each outcome has a row
 
 
 def _draw_prediction(
@@ -126,7 +127,7 @@ def plot_fits(
     outcomes, known = choose_outcomes(dms[0], outcome), choose_individuals(dms, individuals)
     most = max(1, canvas.USUAL_PANELS // max(1, len(outcomes)))
     shown = known[:most] if individuals is None else known
-    if ncols is None and len(outcomes) > 1 and 1 < len(shown) <= 6:
+    if ncols is None and len(outcomes) > 1 and 1 < len(shown) <= _MOST_COLUMNS:
         ncols = len(shown)
     figure, axes = canvas.panels(len(outcomes) * len(shown), ncols)
     _share(axes, len(shown), shared_x, shared_y)

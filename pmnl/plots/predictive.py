@@ -18,6 +18,7 @@ from pmnl.plots import canvas
 
 _MOST_ROWS = 20_000
 _Y_LABELS = {"kde": "density", "ecdf": "share at or below"}
+_FEWEST_FOR_DENSITY = 5  # rows; fewer have no shape to smooth
 
 
 def _draw(
@@ -106,7 +107,11 @@ def plot_predictive_check(
         observed = None
         if len(found.rows) == rows:
             observed = what.outcome.as_numbers(found.values[what.column, shown])[0]
-        tied = what.outcome.discrete or (np.diff(np.sort(replicated)) == 0).any() or rows < 5
+        tied = (
+            what.outcome.discrete
+            or (np.diff(np.sort(replicated)) == 0).any()
+            or rows < _FEWEST_FOR_DENSITY
+        )
         own = kind or ("ecdf" if tied or which == "Prior" else "kde")
         marks |= _draw(ax, replicated, observed, own)
         canvas.label(ax, f"{which} predictive check", what.name, _Y_LABELS[own])

@@ -14,6 +14,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.plots import canvas
 
 _MOST_LABELS, _MOST_BARS = 30, 300
+_LINE_CHARACTERS = 40  # of tick labels, that fit side by side under a panel
 
 
 def _choose(known: list[str], names: Any) -> list[str]:
@@ -43,7 +44,7 @@ def _grouping(levels: pd.Index) -> str:
 def _draw_levels(ax: Axes, at: pd.Series, table: pd.DataFrame, colour: str) -> Any:
     positions, few = at.reindex(table.index).to_numpy(), len(table) <= _MOST_BARS
     estimate, margin = table["estimate"].to_numpy(), 2 * table["sd"].to_numpy()
-    style: dict[str, Any] = {"color": colour, "rasterized": len(table) > 5000}
+    style: dict[str, Any] = {"color": colour, "rasterized": len(table) > canvas.MOST_VECTOR_POINTS}
     ends = estimate - margin, estimate + margin
     ax.vlines(positions, *ends, alpha=0.5 if few else 0.08, linewidth=1.1, gid="spread", **style)
     size = 4.5 if len(table) <= _MOST_LABELS else 2.5 if few else 1
@@ -56,7 +57,7 @@ def _draw_ranked(ax: Axes, tables: list[pd.DataFrame]) -> list[Any]:
     ranks = pd.Series(np.arange(1, 1 + len(order)), order)
     if len(order) <= _MOST_LABELS:
         texts = [":".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in order]
-        crowded = len(texts) * (1 + max(map(len, texts))) > 40
+        crowded = len(texts) * (1 + max(map(len, texts))) > _LINE_CHARACTERS
         ax.set_xticks(ranks, texts, rotation=90 * crowded, size=9 - 2 * crowded, **canvas.PLAIN)
     canvas.label(ax, x=_grouping(order) + ("" if len(order) <= _MOST_LABELS else ", by rank"))
     shifts = (np.arange(len(tables)) - (len(tables) - 1) / 2) * 0.6 / len(tables)

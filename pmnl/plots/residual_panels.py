@@ -13,6 +13,7 @@ from pmnl.plots.series import MARKS
 MOST_POINTS = 5000
 _EXTREMES = 50
 _TREND = canvas.COLOURS[1]
+_MOST_VECTOR_POINTS = 2000  # lower than usual, as a figure has several such clouds
 
 
 def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, remoteness: np.ndarray, **style: Any) -> Any:
@@ -21,10 +22,16 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, remoteness: np.ndarray, **styl
         some = np.random.default_rng(0).choice(len(x), MOST_POINTS - _EXTREMES, replace=False)
         shown = np.union1d(some, np.argpartition(remoteness, -_EXTREMES)[-_EXTREMES:])
         x, y = x[shown], y[shown]
-    size, alpha = (4.0, 0.75) if len(x) < 300 else (2.2, 0.4)
+    size, alpha = (4.0, 0.75) if len(x) < canvas.CROWDED else (2.2, 0.4)
     usual: dict[str, Any] = {"marker": "o", "color": canvas.COLOURS[0], "mew": 0, "gid": "points"}
     return ax.plot(
-        x, y, ls="none", ms=size, alpha=alpha, rasterized=len(x) > 2000, **usual | style
+        x,
+        y,
+        ls="none",
+        ms=size,
+        alpha=alpha,
+        rasterized=len(x) > _MOST_VECTOR_POINTS,
+        **usual | style,
     )[0]
 
 

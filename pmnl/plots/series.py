@@ -16,6 +16,7 @@ from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.dynamics import clock_restarts
 from pmnl.models.outcome import LEFT, RIGHT
+from pmnl.plots.canvas import CROWDED, MOST_VECTOR_POINTS
 
 _GRID = 160
 MARKS = {0: ("observed", "o"), LEFT: ("at or below", "v"), RIGHT: ("at or above", "^")}
@@ -153,12 +154,12 @@ class Series:
                     self.values[shown],
                     linestyle="none",
                     marker=marker,
-                    markersize=(size if len(shown) < 300 else 1.5) * (1.4 if censoring else 1),
+                    markersize=(size if len(shown) < CROWDED else 1.5) * (1.4 if censoring else 1),
                     markerfacecolor="white" if censoring else colour,
                     markeredgecolor=colour,
                     markeredgewidth=0.9 if censoring else 0,
-                    zorder=4 if len(shown) < 300 else 0.5,  # a cloud would hide the curve
-                    rasterized=len(shown) > 5000,
+                    zorder=4 if len(shown) < CROWDED else 0.5,  # a cloud would hide the curve
+                    rasterized=len(shown) > MOST_VECTOR_POINTS,
                     gid=meaning,
                 )
         return marks

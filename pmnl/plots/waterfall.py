@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from pmnl.fit.fit import Fit, check_fit
 from pmnl.plots import canvas
 
+_LINEAR_UP_TO = 30  # above the best; a taller linear axis would hide differences of 1
+
 
 def plot_waterfall(fit: Fit) -> Figure:
     """Each start of a `Multistart` fit, from best to worst. Each level step is one optimum, and a
@@ -29,7 +31,7 @@ def plot_waterfall(fit: Fit) -> Figure:
         for name, (chosen, style) in kinds.items()
         if chosen.any()
     }
-    if np.nanmax(np.abs(above)) > 30:
+    if np.nanmax(np.abs(above)) > _LINEAR_UP_TO:
         ax.set_yscale("symlog", linthresh=1.0, linscale=0.5)
         ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     ax.set_ylim(min(-0.2, 1.2 * np.nanmin(above)), None if np.nanmax(above) > 1 else 1.0)

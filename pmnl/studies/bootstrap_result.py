@@ -14,6 +14,7 @@ from pmnl.errors import InputError, as_list, check_choice, check_fraction, listi
 from pmnl.runner import count_failures
 
 _FEW_UNITS = 20
+_LEAST_DIVISOR = 1e-9  # past its pole, BCa's level stays at the extreme and does not wrap round
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +71,9 @@ class Bootstrap(Summarised):
         if not (about.least < about.estimate < about.most and 0 < below < known):
             return ndtr(z)  # at a limit, there is no smooth scale to correct on
         bias = ndtri(below / known)
-        return ndtr(bias + (bias + z) / np.maximum(1 - about.acceleration * (bias + z), 1e-9))
+        return ndtr(
+            bias + (bias + z) / np.maximum(1 - about.acceleration * (bias + z), _LEAST_DIVISOR)
+        )
 
     def _ends(self, name: str, level: float, method: str) -> list[End]:
         about, values = self._about.loc[name], self.estimates[name][self.problems == ""].to_numpy()

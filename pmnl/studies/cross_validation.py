@@ -26,6 +26,7 @@ from pmnl.studies.refit import Refit
 from pmnl.studies.schedule import Cutoffs
 
 _DRAWS, _PREDICTION_DRAWS = 1000, 200
+_FLAT_STEP = 0.1  # of a coordinate's size: far past rounding, but near enough to stay flat
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,7 +102,7 @@ def _along_flat(fit: Fit) -> np.ndarray:
     if not isinstance(found, Optimum) or not _flat_directions(fit):
         return np.zeros(0)
     coordinates, sizes = found.objective.coordinates, np.maximum(np.abs(found.point), found.typical)
-    steps = 0.1 * (found.flat / np.abs(found.flat / sizes[:, None]).max(axis=0)).T
+    steps = _FLAT_STEP * (found.flat / np.abs(found.flat / sizes[:, None]).max(axis=0)).T
     points = found.point + np.vstack([steps, -steps])
     return coordinates.backward(np.clip(points, *coordinates.box))
 

@@ -14,7 +14,7 @@ from pmnl.errors import InputError, check_choice, check_fraction
 from pmnl.estimators.base import Method, Values
 from pmnl.likelihood.data_model import DataModel
 from pmnl.parameters.base import as_numbers
-from pmnl.parameters.priors import family, support
+from pmnl.parameters.priors import family, follows, support
 from pmnl.parameters.real import RealNumber
 from pmnl.runner import run
 from pmnl.studies import posteriors
@@ -87,7 +87,7 @@ def _moved(dm: DataModel, parameter: str, side: str, bound: float) -> DataModel:
         raise InputError(
             f"The bound {bound:g} shuts out the initial value of {parameter!r}, {old.value:g}."
         )
-    if prior is not None and family(prior) == "Uniform":
+    if follows(prior, pm.Uniform):
         prior = pm.Uniform.dist(**{"lower": low, "upper": high, side: bound})
     elif not low <= bound <= high:
         raise InputError(f"The {family(prior)} prior for {parameter!r} does not reach {bound:g}.")

@@ -19,6 +19,8 @@ from pmnl.studies.vpc_cells import Cells, Statistics
 
 _USUAL_VALUES = 20_000_000  # simulated in all
 _MOST_STATISTICS = 100_000_000
+_SIMULATIONS = (100, 500)  # by default: the fewest that give a 95% band, and the most that show
+_SOLVER_ERROR = 1e-6  # of the largest prediction; an ODE solver may leave a zero a little negative
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,8 +72,9 @@ def _correct(fit: Fit, what: Predicted, rows: np.ndarray, found: Statistics, how
             "prediction-corrected. Use `stratify=`, or choose another `outcome=`."
         )
     predicted = averaged(fit.dm, fit.uncertainty, what.curve(fit.dm, None, rows), "population")
-    # An ODE solver may leave a zero a little negative.
-    if how != "additive" and len(bad := np.flatnonzero(predicted < -1e-6 * predicted.max())):
+    if how != "additive" and len(
+        bad := np.flatnonzero(predicted < -_SOLVER_ERROR * predicted.max())
+    ):
         raise InputError(
             f"{what.name!r} is predicted to be {predicted[bad[0]]:g} "
             f"{fit.dm.table.place(rows[bad[0]])}, so it cannot be corrected by a ratio. "
@@ -126,7 +129,11 @@ def vpc(
         check_fraction("quantiles", level)
     check_fraction("probability", probability)
     check_choice("prediction_corrected", prediction_corrected, [False, True, "additive"])
-    count = int(np.clip(_USUAL_VALUES // dm.nobs, 100, 500)) if simulations is None else simulations
+    count = (
+        int(np.clip(_USUAL_VALUES // dm.nobs, *_SIMULATIONS))
+        if simulations is None
+        else simulations
+    )
     check_count("simulations", count, 2)
     strata: list = [] if stratify is None else [stratify]
     strata = list(stratify) if isinstance(stratify, list | tuple) else strata

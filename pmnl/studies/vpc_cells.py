@@ -14,11 +14,13 @@ from pmnl.models.outcome import LEFT, RIGHT
 
 MOST_BINS, MOST_STRATA = 1000, 144
 _SIDES = {LEFT: "left-censored", RIGHT: "right-censored"}
+# By default a bin has enough rows for an outer quantile, and there are enough bins for a shape.
+_ROWS_PER_BIN, _USUAL_BINS = 10, (3, 10)
 
 
 def _edges(x: np.ndarray, bins: Any) -> np.ndarray:
     if bins is None:  # a design's own times, if they are few
-        count, distinct = int(np.clip(len(x) // 10, 3, 10)), len(np.unique(x))
+        count, distinct = int(np.clip(len(x) // _ROWS_PER_BIN, *_USUAL_BINS)), len(np.unique(x))
         return equal_count_edges(
             x, distinct if distinct <= min(2 * count + 3, len(x) / 2) else count
         )

@@ -15,7 +15,7 @@ from pmnl.outcomes.rows.means import row_mean
 from pmnl.outcomes.rows.predictive import RowPredictive
 from pmnl.outcomes.rows.transforms import RowTransform, Transformed
 
-_KEPT_NUMBERS = 2**25
+_KEPT_NUMBERS = 2**25  # state probabilities, over all the points whose results are kept
 _STEP = 1e-4  # of a standard error, for differences through the smoother
 
 Emissions = Sequence[RowPredictive]

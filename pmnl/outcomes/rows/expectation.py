@@ -9,13 +9,24 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pmnl.errors import ModelError
-from pmnl.outcomes.quantiles import first_true
+from pmnl.outcomes.quantiles import TINY, first_true
 from pmnl.outcomes.rows.predictive import RowPredictive
 
-_MASS_ERROR = 1e-8
-_ROWS_AT_ONCE = 256
-_MOST_NODES = 20_000
+# The error in the total probability that ends the refinement, and the most that is accepted.
+_MASS_ERROR, _WORST_MASS_ERROR = 1e-8, 1e-4
+_REFINEMENTS = 5  # each doubles the nodes, or quadruples their reach over whole numbers
+_ROWS_AT_ONCE, _MOST_NODES = 256, 20_000  # their product bounds the memory
 _LEVELS = np.array([0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995])[:, None]
+# With no distribution function, landmarks come from so many draws, or else observations.
+_DRAWS, _OBSERVATIONS = 400, 4000
+# In spans of the landmarks: a support that reaches this far has no end, and a cut past this
+# has too little probability beside it to need a panel.
+_UNBOUNDED, _FARTHEST_CUT = 1e3, 9
+_REACH = 3.75  # of a double-exponential rule's variable, where its weights fall below 1e-27
+# An atom is sought by a step aside that is just past rounding, relative or at 0, and is found if
+# the log-density jumps by more than any slope could over that step.
+_NUDGE, _LEAST_NUDGE, _JUMP = 1e-13, 1e-200, 1e-6
+_NO_MASS = 1e-18  # a node's probability that is lost in the sum
 
 
 def _landmarks(predictive: RowPredictive, natural: np.ndarray) -> np.ndarray:
@@ -23,11 +34,11 @@ def _landmarks(predictive: RowPredictive, natural: np.ndarray) -> np.ndarray:
     if predictive.has_cdf:
         return predictive.quantile(natural, _LEVELS)
     if predictive.can_draw:
-        repeated = np.broadcast_to(natural[:, None], (len(natural), 400, natural.shape[-1]))
+        repeated = np.broadcast_to(natural[:, None], (len(natural), _DRAWS, natural.shape[-1]))
         sample = predictive.draw(repeated, np.random.default_rng(0))[0]
     else:
         values = predictive.data.observations[predictive.outcome.name].values[0]
-        sample = values[:: 1 + len(values) // 4000, None]
+        sample = values[:: 1 + len(values) // _OBSERVATIONS, None]
     marks = np.quantile(sample, _LEVELS[:, 0], axis=0, method="inverted_cdf")
     return np.broadcast_to(marks, (len(marks), len(predictive.rows)))
 
@@ -47,7 +58,7 @@ def _support(
     """The least and greatest values of positive density, or infinities."""
     ends = []
     for sign, inner in ((1, marks[0]), (-1, marks[-1])):
-        far = sign * inner - 1e3 * (marks[-1] - marks[0]) - np.abs(inner)
+        far = sign * inner - _UNBOUNDED * (marks[-1] - marks[0]) - np.abs(inner)
 
         def possible(x: np.ndarray, sign: int = sign) -> np.ndarray:
             return predictive.log_density(natural, sign * x) > -np.inf
@@ -62,7 +73,7 @@ def _panels(edges: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]
     """Double-exponential rules (Takahasi and Mori 1974) between `edges`, the outer two of which
     may be infinite. They tolerate a kink or a pole at an edge."""
     step = 2.0 ** -(3 + refinement)
-    t = np.arange(-3.75, 3.76, step)[:, None, None]
+    t = np.arange(-_REACH, _REACH + step / 2, step)[:, None, None]
     growth, rate = np.exp(np.pi * np.sinh(t)), step * np.pi * np.cosh(t)
     left, right = edges[:-1], edges[1:]
     width = right - left
@@ -79,10 +90,10 @@ def _panels(edges: np.ndarray, refinement: int) -> tuple[np.ndarray, np.ndarray]
 def _atoms(predictive: RowPredictive, natural: np.ndarray, ends: tuple, marks: np.ndarray) -> tuple:
     """Censoring and hurdles put probability on single points: where the log-density jumps."""
     points = np.array([*ends, np.zeros(len(predictive.rows))])
-    points = np.where(np.isfinite(points) & (np.abs(points) > 1e-300), points, 0.0)
-    nudge = np.maximum(np.abs(points) * 1e-13, 1e-200)
+    points = np.where(np.isfinite(points) & (np.abs(points) > TINY), points, 0.0)
+    nudge = np.maximum(np.abs(points) * _NUDGE, _LEAST_NUDGE)
     here, *around = (predictive.log_density(natural, points + k * nudge) for k in (0, -1, 1))
-    jumps = np.isfinite(here) & (here <= 0) & ~(np.abs(here - np.fmax(*around)) < 1e-6)
+    jumps = np.isfinite(here) & (here <= 0) & ~(np.abs(here - np.fmax(*around)) < _JUMP)
     jumps[1] &= points[1] != points[0]
     jumps[2] &= (points[2] != points[0]) & (points[2] != points[1])
     return points, jumps.astype(float)
@@ -98,10 +109,11 @@ def _rule(
         atoms = _atoms(predictive, natural, ends, marks)
         cuts = [atoms[0][2], *cuts]
         cuts = [
-            np.where(np.abs(c - marks[3]) < 9 * np.ptp(marks, axis=0), c, marks[3]) for c in cuts
+            np.where(np.abs(c - marks[3]) < _FARTHEST_CUT * np.ptp(marks, axis=0), c, marks[3])
+            for c in cuts
         ]
         edges = np.sort([ends[0], *marks, *(np.clip(c, *ends) for c in cuts), ends[1]], axis=0)
-    for refinement in range(5):
+    for refinement in range(_REFINEMENTS):
         if predictive.outcome.discrete:
             nodes, weights = _whole_numbers(marks, refinement)
         else:
@@ -112,15 +124,15 @@ def _rule(
         masses = np.where(np.isfinite(masses), masses, 0.0)
         error = np.abs(masses.sum(axis=0) - 1).max()
         if error < _MASS_ERROR or (
-            predictive.outcome.discrete and weights.max() > 1 and error < 1e-4
+            predictive.outcome.discrete and weights.max() > 1 and error < _WORST_MASS_ERROR
         ):
             break
-    if not error < 1e-4:
+    if not error < _WORST_MASS_ERROR:
         raise ModelError(
             f"The density of {predictive.outcome.name!r} does not integrate to 1 (it is off by "
             f"{error:.2g}), so expectations over it cannot be taken."
         )
-    needed = (masses > 1e-18).any(axis=1)
+    needed = (masses > _NO_MASS).any(axis=1)
     return np.where(masses > 0, nodes, marks[3])[needed], masses[needed]
 
 

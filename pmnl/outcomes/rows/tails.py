@@ -10,19 +10,24 @@ from scipy.special import log_ndtr
 
 from pmnl.models.outcome import LEFT, RIGHT
 from pmnl.models.row_distribution import RowDistribution
-from pmnl.outcomes.quantiles import first_true
+from pmnl.outcomes.quantiles import LARGEST_WHOLE, first_true
 from pmnl.outcomes.rows.expectation import rules
 from pmnl.outcomes.rows.predictive import RowPredictive
 
 _DROP = 40.0  # in the log-density, past which the rest of a tail does not matter
-_NODES = 512
+_NODES = 512  # along a tail, which are then 8% apart
+# The tails that still have several digits: from a distribution function or a sum, and from a
+# quadrature whose total may be off by a third of this.
+_EXACT_TAIL, _QUADRATURE_TAIL = 1e-9, 3e-4
+_JUMP = 1e-6  # in a log-probability across one value; less is rounding, and no atom
+_LONGEST_TAIL = 1e300  # just short of overflow
 
 
 def far_tail(outcome: RowDistribution) -> float:
     """The log-probability under which a tail is known only roughly, unless it is integrated."""
     if outcome.before_censoring().gaussian() is not None:
         return -np.inf
-    return np.log(1e-9 if outcome.log_cdf() or outcome.discrete else 3e-4)
+    return np.log(_EXACT_TAIL if outcome.log_cdf() or outcome.discrete else _QUADRATURE_TAIL)
 
 
 def normal_tails(scores: np.ndarray) -> np.ndarray:
@@ -48,7 +53,7 @@ def randomised(
         )
     if low is high:
         return high
-    return np.where((np.abs(low - high) > 1e-6).any(axis=0), between(low, high, chance), high)
+    return np.where((np.abs(low - high) > _JUMP).any(axis=0), between(low, high, chance), high)
 
 
 def _integrated(
@@ -61,7 +66,7 @@ def _integrated(
     reach = first_true(
         lambda distance: ~(density(start + side * distance) > level),
         np.zeros(level.shape),
-        np.full(level.shape, 2.0**53 if discrete else 1e300),
+        np.full(level.shape, LARGEST_WHOLE if discrete else _LONGEST_TAIL),
     )
     total, near, step = np.full(level.shape, -np.inf), np.zeros(level.shape), _DROP / _NODES
     for k in range(1, _NODES + 1):
