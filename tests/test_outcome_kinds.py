@@ -19,9 +19,8 @@ from scipy import stats
 import pmnl as nl
 from pmnl.models.outcome import OutcomeDeclaration
 from pmnl.models.row_distribution import RowDistribution
-from pmnl.outcomes.base import RowwiseOutcome
 from pmnl.outcomes.rows.predictive import RowPredictive
-from pmnl.outcomes.sequences import SequenceOutcome, SequenceTerm, in_time_order
+from pmnl.outcomes.sequences import SequenceOutcome, SequenceRows, in_time_order
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Carryover(OutcomeDeclaration):
         return SequenceOutcome("Carryover", parts, CarryoverRows)
 
 
-class CarryoverRows(RowwiseOutcome):
+class CarryoverRows(SequenceRows):
     def after(self, last, rows, table=None):
         return RowPredictive(self.data, self.outcome.distributions[0], rows, table, [last])
 
@@ -51,18 +50,13 @@ class CarryoverRows(RowwiseOutcome):
         last = values.groupby(who).ffill().groupby(who).shift()
         return self.after(last.reindex(rows).fillna(0).to_numpy(), rows, table)
 
-    def terms(self):
-        order, density = in_time_order(self.data, self.found.rows), self.outcome.expressions()
-        each = self.at(order.rows)
-        data = each.columns(density, self.found.values[:, self.found.rows.searchsorted(order.rows)])
-        return [SequenceTerm(self.outcome, density, order.rows, data, each.gather, order.edges)]
-
     def draw(self, natural, generator):
         order, who, _ = in_time_order(self.data, self.drawn_rows)
         values, last = np.zeros(self.data.table.rows), np.zeros(who.max() + 1)
-        for at in pd.Series(who).groupby(pd.Series(who).groupby(who).cumcount()).indices.values():
-            drawn = self.after(last[who[at]], order[at]).draw(natural[:, None], generator)
-            values[order[at]] = last[who[at]] = drawn[0]
+        visit = np.arange(len(who)) - who.searchsorted(who)
+        for now in (visit == k for k in range(visit.max() + 1)):
+            drawn = self.after(last[who[now]], order[now]).draw(natural[:, None], generator)
+            values[order[now]] = last[who[now]] = drawn[0]
         return self.drawn_rows, values[None, self.drawn_rows]
 
 
@@ -203,6 +197,11 @@ def test_it_takes_random_effects(frame):
     covariance = best["sigma"] ** 2 * np.eye(len(y)) + 0.3**2 * (who[:, None] == who)
     mean = design @ [best["a"], best["b"], best["phi"]]
     assert mixed.loglik == pytest.approx(stats.multivariate_normal.logpdf(y, mean, covariance))
+    # With the effects integrated out, residuals are whitened in time order.
+    order = np.argsort(frame.dropna()["t"].to_numpy(), stable=True)
+    root = np.linalg.cholesky(covariance[np.ix_(order, order)])
+    scores = mixed.residuals(level="population")["residual"].dropna().to_numpy()[order]
+    assert scores == pytest.approx(np.linalg.solve(root, (y - mean)[order]), abs=5e-3)
 
 
 def test_it_refuses_what_it_does_not_offer(fit, frame):

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from pmnl.backend.expressions import Expr
 from pmnl.backend.program import program
 from pmnl.backend.sums import BoundSum, RowSum, row_sum, without_tables
 from pmnl.models.outcome import Outcome
 from pmnl.models.row_distribution import RowDistribution
-from pmnl.outcomes.base import BoundOutcome
+from pmnl.outcomes.base import BoundOutcome, RowwiseOutcome
 from pmnl.outcomes.data import Data
+from pmnl.outcomes.rows.transforms import Observed, Transform, Transformed
 from pmnl.outcomes.terms import Term
 
 _ENOUGH_INDIVIDUALS = 100  # in a sample; with fewer, it takes the beginning of every one
+_IMPOSSIBLE = -1e4  # a log-density whose exponential is 0, but whose sums stay finite
 
 
 class SequenceOutcome(Outcome):
@@ -81,6 +84,18 @@ def in_time_order(data: Data, rows: np.ndarray) -> Sequences:
     return found
 
 
+def places_among(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position of each of the `wanted` rows among `rows`; -1 if it is not there."""
+    return pd.Index(rows).get_indexer(pd.Index(wanted))
+
+
+def log_density_before(each: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """From each row's log-density, on the last axis, that of the individual's earlier rows."""
+    each = np.fmax(each, _IMPOSSIBLE)  # so that an impossible row spoils no other individual's sum
+    sums = np.cumsum(each, axis=-1) - each
+    return sums - sums[..., first][..., np.cumsum(first) - 1]
+
+
 @dataclass(frozen=True)
 class SequenceTerm(Term):
     """Each individual's `rows` in time order, one after another between the `edges`."""
@@ -130,3 +145,33 @@ class SequenceTerm(Term):
         local = self.gather.part(self.edges[:-1])(np.moveaxis(natural, -1, 0)[..., None])
         shared = program(bound.shared)(local.shape[1:], local)
         return bound.evaluate(np.moveaxis(shared[bound.sources[0]], 0, -1), 0)[..., 0]
+
+
+class SequenceRows(RowwiseOutcome):
+    """A kind whose likelihood is the product of each row's density given the earlier ones."""
+
+    def _observed(self) -> tuple[Sequences, np.ndarray]:
+        order = in_time_order(self.data, self.found.rows)
+        return order, self.found.values[:, places_among(self.found.rows, order.rows)]
+
+    def terms(self) -> list[Term]:
+        if not len(self.found.rows):
+            return []
+        order, values = self._observed()
+        each = self.at(order.rows)
+        data = each.columns(density := each.outcome.expressions(), values)
+        return [SequenceTerm(self.outcome, density, order.rows, data, each.gather, order.edges)]
+
+    def transform(
+        self, seen: Observed, scenarios: int, thorough: bool, marginal: bool
+    ) -> Transform:
+        own, (order, values) = super().transform(seen, scenarios, thorough, False), self._observed()
+        each, places = self.at(order.rows), places_among(order.rows, seen.rows)
+        value = values if self.outcome.value.ndim else values[0]
+
+        def transform(natural: np.ndarray) -> Transformed:
+            tails, given = own(natural)
+            before = log_density_before(each.log_density(natural, value), order.first)
+            return Transformed(tails, given + before[..., places])
+
+        return transform

@@ -25,6 +25,7 @@ from pmnl.outcomes.markov.states import States
 from pmnl.outcomes.markov.terms import ChainTerm, chain_term
 from pmnl.outcomes.rows.predictive import RowPredictive
 from pmnl.outcomes.rows.transforms import Observed, RowTransform
+from pmnl.outcomes.sequences import places_among
 from pmnl.outcomes.terms import Term
 
 
@@ -114,9 +115,7 @@ class MarkovRows(BoundOutcome):
     ) -> ChainTransform:
         each = (RowPredictive(self.data, e, seen.rows) for e in self.outcome.distributions)
         emissions = [RowTransform(emission, seen, scenarios, thorough) for emission in each]
-        places = np.zeros(self.data.table.rows, int)
-        places[self._whole.rows] = np.arange(len(self._whole.rows))
-        return ChainTransform(self._whole, emissions, places[seen.rows])
+        return ChainTransform(self._whole, emissions, places_among(self._whole.rows, seen.rows))
 
     def conditioned_rows(self) -> np.ndarray:
         return self.found.rows[:0] if self.outcome.hidden else self._whole.units

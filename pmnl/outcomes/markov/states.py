@@ -8,8 +8,7 @@ from pmnl.backend.rows import row_function
 from pmnl.errors import InputError
 from pmnl.outcomes.markov.sweeps import follow, sweep
 from pmnl.outcomes.markov.terms import ChainTerm
-
-_IMPOSSIBLE = -1e4  # a log-density whose exponential is 0, but whose sums stay finite
+from pmnl.outcomes.sequences import log_density_before
 
 
 def _exponentials(rates: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -94,10 +93,7 @@ class States:
         ahead = np.einsum("ri,rij->rj", before, self.moves)
         logs = np.log(ahead / ahead.sum(axis=1, keepdims=True))
         each = np.logaddexp.reduce(logs + self.log_emissions, axis=1)
-        # Finite, so that an impossible row spoils no other individual's sum.
-        each = np.fmax(each, _IMPOSSIBLE)
-        sums = np.cumsum(each) - each
-        return logs, sums - sums[self.first][np.cumsum(self.first) - 1]
+        return logs, log_density_before(each, self.first)
 
     def best_path(self) -> np.ndarray:
         """The Viterbi path."""
