@@ -120,10 +120,10 @@ class RecursivePart(Part):
         return slopes, hessian[..., : slots.shape[1] - self.width]
 
 
-def _part(bound: BoundSum, groups: list[Group], moments: bool = False) -> Part:
+def _part(bound: BoundSum, groups: list[Group], moments: bool = False, is_sum: bool = True) -> Part:
     places = [group.index[:, key] for group, key in zip(groups, bound.keys, strict=True)]
     at = np.concatenate([np.zeros((0, bound.blocks.count), int), *places]).T
-    return (RecursivePart if isinstance(bound.form, Recursion) else Part)(bound, at, moments)
+    return (Part if is_sum else RecursivePart)(bound, at, moments)
 
 
 def _local(groups: list[Group]) -> tuple[Expr, ...]:
@@ -140,7 +140,8 @@ def _term_part(dm: DataModel, term: Term, expected: bool) -> Part:
         for value in dm.model.graph.effect_expressions(effect, "value")
     )
     moments = term.moments() if expected else ()
-    return _part(term.bind(_local(groups), keys, (*moments, *flows)), groups, bool(moments))
+    bound = term.bind(_local(groups), keys, (*moments, *flows))
+    return _part(bound, groups, bool(moments), term.summand is not None)
 
 
 def _density_part(group: Group, density: Expr, levels: np.ndarray) -> Part:

@@ -13,8 +13,7 @@ from pytensor.tensor import TensorVariable
 from pmnl.backend.derivatives import gradient
 from pmnl.backend.expressions import PARAMETER, Expr, inputs_of, variables
 from pmnl.backend.log_gamma import pair_log_gammas
-from pmnl.distributions import rounding
-from pmnl.distributions.atoms import stretches_a_mass
+from pmnl.distributions import families, rounding
 from pmnl.errors import ModelError
 from pmnl.models.centres import centre_of_mean
 from pmnl.models.counts import given_counts, is_fraction, with_rounded
@@ -22,27 +21,6 @@ from pmnl.models.graph import Graph
 from pmnl.models.operators import plain_operators
 from pmnl.models.outcome import LEFT, RIGHT, Outcome
 from pmnl.parameters.priors import check_density, family, follows, is_distribution
-
-_RELATIVE = (pm.Gamma, pm.InverseGamma, pm.Weibull, pm.Exponential, pm.Wald)
-_COUNTS = (pm.Poisson, pm.NegativeBinomial, pm.Binomial, pm.BetaBinomial, pm.Geometric)
-_MEAN_RANGES = {
-    (*_COUNTS, *_RELATIVE, pm.LogNormal, pm.HalfNormal): (0.0, np.inf),
-    (pm.Bernoulli, pm.Beta, pm.Kumaraswamy): (0.0, 1.0),
-}
-
-
-def _refuse_misplaced_masses(name: str, continuous: TensorVariable) -> None:
-    """PyMC would treat their probabilities as densities."""
-    if rounding.is_rounded(continuous):
-        raise ModelError(
-            f"{name!r} is rounded and then moved off the whole numbers. Put the column in units of "
-            "its step: for steps of 0.5, double the values and write np.round(2 * distribution)."
-        )
-    if stretches_a_mass(continuous):
-        raise ModelError(
-            f"{name!r} is scaled or transformed after it is censored, clipped or given a hurdle. "
-            "Transform it first, as in pm.Censored.dist(pm.LogNormal.dist(mu, sigma), low, high)."
-        )
 
 
 class RowDistribution(Outcome):
@@ -72,12 +50,11 @@ class RowDistribution(Outcome):
         self.discrete = rounding.is_whole(self.latent)
         self.is_mixture = follows(self.latent, pm.Mixture)
         self.is_log_normal = follows(self.latent, pm.LogNormal)
-        self.has_relative_errors = follows(self.latent, *_RELATIVE)
-        ranges = (ends for own, ends in _MEAN_RANGES.items() if follows(self.latent, *own))
-        self.mean_range = next(ranges, Outcome.mean_range)
+        self.has_relative_errors = families.has_relative_errors(self.latent)
+        self.mean_range = families.mean_range(self.latent)
         self._is_rounded = rounding.is_rounded(distribution)
         if not self.discrete:
-            _refuse_misplaced_masses(self.name, distribution)
+            families.refuse_misplaced_masses(self.name, distribution)
         shape = (len(key),) if isinstance(key, tuple) else ()
         own = distribution.type.shape
         if len(own) != len(shape) or own not in (shape, (None,)):
