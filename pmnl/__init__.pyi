@@ -1,7 +1,7 @@
 from . import datasets as datasets
+from .analysis.diagnostics.leave_out import LOO as LOO
 from .analysis.information import CramerRao as CramerRao
 from .analysis.information import cramer_rao as cramer_rao
-from .analysis.leave_out import LOO as LOO
 from .analysis.profile import Profile as Profile
 from .display import Summary as Summary
 from .distributions.flow import NormalizingPlanarFlow as NormalizingPlanarFlow
@@ -50,10 +50,10 @@ from .parameters.real import RealVector as RealVector
 from .parameters.simplex import DiscreteTransitionMatrix as DiscreteTransitionMatrix
 from .parameters.simplex import ProbabilityVector as ProbabilityVector
 from .parameters.splines import SplineParameters as SplineParameters
-from .plots.cutoff_curves import plot_cutoff_curves as plot_cutoff_curves
-from .plots.cutoff_intervals import plot_cutoff_intervals as plot_cutoff_intervals
-from .plots.cutoff_pairs import plot_cutoff_pairs as plot_cutoff_pairs
-from .plots.cutoff_spread import plot_cutoff_spread as plot_cutoff_spread
+from .plots.cutoffs.curves import plot_cutoff_curves as plot_cutoff_curves
+from .plots.cutoffs.intervals import plot_cutoff_intervals as plot_cutoff_intervals
+from .plots.cutoffs.pairs import plot_cutoff_pairs as plot_cutoff_pairs
+from .plots.cutoffs.spread import plot_cutoff_spread as plot_cutoff_spread
 from .plots.fits import plot_fits as plot_fits
 from .plots.observations import plot_observation_distributions as plot_observation_distributions
 from .plots.predictive import plot_predictive_check as plot_predictive_check

@@ -26,7 +26,7 @@ from matplotlib.text import Text
 from mixed_cases import sd
 
 import pmnl as nl
-from pmnl.analysis import patterns
+from pmnl.analysis.diagnostics import patterns
 
 PLOTS = [
     nl.plot_residuals,

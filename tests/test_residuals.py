@@ -13,7 +13,7 @@ from mixed_cases import normal, sd
 from scipy import integrate, special, stats
 
 import pmnl as nl
-from pmnl.analysis.forecasts import forecast
+from pmnl.analysis.diagnostics.forecasts import forecast
 from pmnl.analysis.prediction import resolve
 
 X = nl.Covariate()

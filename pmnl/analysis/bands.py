@@ -63,7 +63,7 @@ def _probes(profiled: Profiled, region: Region, rows: Rows) -> tuple[np.ndarray,
     still = (values == values[0]).all(axis=0) & (np.isinf(values[0]) | ~slopes.any(axis=1))
     still |= np.isnan(values[0])
     features = np.concatenate(
-        [np.arcsinh(values - values[0]), np.nan_to_num(profiled.spread).T @ slopes.T]
+        [np.arcsinh(values - values[0]), np.nan_to_num(profiled.root).T @ slopes.T]
     )
     moving = among[~still]
     return among[still], (moving[k] for k in _unlike(features[:, ~still]))

@@ -78,12 +78,12 @@ def _split(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         else:
             flat.append(k)
     inverse = np.linalg.inv(basis.T @ unit[:, kept])
-    spread, directions = np.zeros((size, len(kept))), np.eye(size)[:, flat]
-    spread[kept] = inverse
+    inverse_root, directions = np.zeros((size, len(kept))), np.eye(size)[:, flat]
+    inverse_root[kept] = inverse
     partners = -inverse @ basis.T @ unit[:, flat]
     directions[kept] = np.where(np.abs(partners) > _NO_PART, partners, 0.0)
     lengths = np.where(np.isinf(lengths), 1.0, lengths)[:, None]
-    return spread / lengths, directions / lengths
+    return inverse_root / lengths, directions / lengths
 
 
 class CramerRao(Summarised):

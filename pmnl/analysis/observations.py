@@ -24,20 +24,20 @@ def _normal_ends(wald: Wald, normal: Normal, probability: float) -> np.ndarray:
 
 
 def _with_drawn_effects(dm: DataModel, wald: Wald, predictive: Predictive) -> np.ndarray:
-    """Local vectors, shape (size, draws, rows), by a Latin hypercube in the directions of spread.
+    """Local vectors, shape (size, draws, rows), by a Latin hypercube along the covariance's root.
 
     Effects that vary as a new level's would come from their own distribution, if it is not normal.
     """
     from scipy.special import ndtri
 
-    effects, generator, rates = dm.effects, np.random.default_rng(0), wald.spread_rates
+    effects, generator, rates = dm.effects, np.random.default_rng(0), wald.root_rates
     assert effects is not None and predictive.gather.at is not None
     strata = np.tile(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), (len(rates), 1))
     noise, first = generator.permuted(strata, axis=1).T, effects.fixed_size
     local = predictive.gather(wald.natural[:, None])[:, None] + noise @ predictive.gather(
         rates.T[..., None]
     )
-    local[:first] = wald.displaced(noise[:, : wald.spread.shape[1]]).T[..., None]
+    local[:first] = wald.displaced(noise[:, : wald.root.shape[1]]).T[..., None]
     if wald.first_fresh is not None and not all(
         e.is_normal for e in effects.graph.effects.values()
     ):
@@ -59,7 +59,7 @@ def scenarios(
     else:
         # Gauss–Hermite nodes along the direction in which each row's mean is least certain. With
         # many observations for each parameter, that is small beside the noise and a few will do.
-        slopes = curve.slopes(uncertainty.natural, uncertainty.spread_rates)
+        slopes = curve.slopes(uncertainty.natural, uncertainty.root_rates)
         size = np.hypot.reduce(slopes, axis=0, initial=0.0)
         unit = np.divide(slopes, size, out=np.zeros_like(slopes), where=size > 0)
         plenty = min(dm.nobs, len(predictive.rows)) > 100 * len(slopes)

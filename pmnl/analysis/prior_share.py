@@ -99,10 +99,10 @@ def _direction(
         if np.count_nonzero(counts) < 2:
             break
         centred = scores - counts @ scores / counts.sum()
-        spread = counts @ centred**2
-        change = (counts * centred / spread) @ means - path
+        squares = counts @ centred**2
+        change = (counts * centred / squares) @ means - path
         if np.isfinite(reach):
-            noise = _EVIDENCE**2 * np.maximum(counts @ variances, 0) / (counts.sum() * spread)
+            noise = _EVIDENCE**2 * np.maximum(counts @ variances, 0) / (counts.sum() * squares)
             change *= 1 - noise / np.maximum(change**2, noise + np.finfo(float).tiny)
         path += change
     return path

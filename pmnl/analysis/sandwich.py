@@ -14,7 +14,7 @@ _NO_SCORE = 1e-5  # for each standard error
 
 
 def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
-    """Each cluster's slope along each direction of spread, shape (clusters, directions)."""
+    """Each cluster's slope along each column of the covariance's root: (clusters, columns)."""
     objective, steps = optimum.objective, _STEP * optimum.spread.T
     rule: Rule = Gaussian()
     modes = None
@@ -52,12 +52,12 @@ class Sandwich:
         scores = _scores(optimum, clusters)
         # With priors, the scores do not sum to zero.
         centred = (scores - scores.mean(axis=0)) * np.sqrt(self.count / (self.count - 1))
-        self._spread = optimum.spread @ np.linalg.qr(centred, mode="r").T
+        self._root = optimum.spread @ np.linalg.qr(centred, mode="r").T
         self._flat = np.hstack([optimum.flat, _private(optimum, scores)])
 
     def wald(self, widened: float = 1.0) -> Wald:
-        at, spread = self._optimum, widened * self._spread
-        found = Wald(at.objective.coordinates, at.point, spread, self._flat, at.limits)
+        at, root = self._optimum, widened * self._root
+        found = Wald(at.objective.coordinates, at.point, root, self._flat, at.limits)
         found.undetermined = self._undetermined
         return found
 

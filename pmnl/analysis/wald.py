@@ -62,7 +62,10 @@ def _on_scale(estimate: Any, margin: Any, low: Any, high: Any) -> np.ndarray:
 
 
 class Wald(Uncertainty):
-    """A normal approximation on the declared scales. `Optimum` describes the arguments."""
+    """A normal approximation on the declared scales, with the covariance ``root @ root.T``.
+
+    `Optimum` describes the other arguments.
+    """
 
     interval_methods: tuple[str, ...] = ("wald",)
 
@@ -70,12 +73,12 @@ class Wald(Uncertainty):
         self,
         coordinates: Coordinates,
         point: np.ndarray,
-        spread: np.ndarray,
+        root: np.ndarray,
         flat: np.ndarray,
         limits: tuple[Limit, ...] = (),
     ):
         self.coordinates, self.point, self.limits = coordinates, point, limits
-        self.spread, self.flat = spread, flat
+        self.root, self.flat = root, flat
         self.natural = coordinates.backward(point)
         self.undetermined = np.zeros(0, int)  # elements that have no meaning one by one
         held = np.zeros((len(point), len(limits)))
@@ -84,7 +87,7 @@ class Wald(Uncertainty):
             element = coordinates.elements[limit.coordinate]
             if limit.path is None and element >= 0:  # exactly the bound, not its exp(log(...))
                 self.natural[element] = coordinates.limits[limit.side > 0][element]
-        directions = np.concatenate([spread, flat, held], axis=1)
+        directions = np.concatenate([root, flat, held], axis=1)
         function = row_function(coordinates.natural, coordinates.size)
         self._rates = function.slopes(point[:, None], directions, {}, directions.shape[1]).T
         self._paths = [limit.path for limit in limits if limit.path is not None]
@@ -93,20 +96,20 @@ class Wald(Uncertainty):
 
     def extended_by(self, centre: np.ndarray, drift: np.ndarray, roots: np.ndarray) -> "Wald":
         """For longer vectors, whose extra part is at `centre`, moves by `drift` with the
-        coordinates, and has the rows of `roots` as further directions of spread."""
+        coordinates, and has the rows of `roots` as further independent directions."""
         wider, size = copy(self), len(self.natural)
         wider.natural, wider.own_rates = (
             np.append(self.natural, centre),
             np.pad(roots, ((0, 0), (size, 0))),
         )
         rates = np.concatenate([self._rates, self._directions.T @ drift.T], axis=1)
-        wider._rates = np.insert(rates, self.spread.shape[1], wider.own_rates, axis=0)
+        wider._rates = np.insert(rates, self.root.shape[1], wider.own_rates, axis=0)
         return wider
 
     @np.errstate(all="ignore")
     def _errors(self, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """The standard errors that go with slopes along the spread, flat and held directions."""
-        count = self.spread.shape[1] + len(self.own_rates)
+        """The standard errors that go with slopes along the root, flat and held directions."""
+        count = self.root.shape[1] + len(self.own_rates)
         se = np.hypot.reduce(slopes[:count], axis=0, initial=0.0)
         if count < len(slopes):
             flat, held = np.split(np.abs(slopes[count:]), [self.flat.shape[1]])
@@ -133,7 +136,7 @@ class Wald(Uncertainty):
     @cached_property
     def extended(self) -> np.ndarray:
         """The coordinates, with infinities for those that run away."""
-        point, se = self.point.copy(), np.hypot.reduce(self.spread, axis=1, initial=0.0)
+        point, se = self.point.copy(), np.hypot.reduce(self.root, axis=1, initial=0.0)
         for path in self._paths:
             away = runs_away(path, se)
             point[away != 0] = away[away != 0] * np.inf
@@ -165,13 +168,13 @@ class Wald(Uncertainty):
         return np.array([values, *(_on_scale(values, k * margin, *ends) for k in (-1, 1))])
 
     @property
-    def spread_rates(self) -> np.ndarray:
-        """How `natural` changes along each independent direction of spread."""
-        return self._rates[: self.spread.shape[1] + len(self.own_rates)]
+    def root_rates(self) -> np.ndarray:
+        """How `natural` changes along each column of the root, and each further direction."""
+        return self._rates[: self.root.shape[1] + len(self.own_rates)]
 
     def displaced(self, steps: np.ndarray) -> np.ndarray:
         """The natural elements some standard errors away, given along the last axis."""
-        points = self.point + steps @ self.spread.T
+        points = self.point + steps @ self.root.T
         return self.coordinates.backward(np.clip(points, *self.coordinates.box))
 
     def choose(self, generator: np.random.Generator | None) -> np.ndarray:

@@ -35,7 +35,7 @@ from pmnl.seeds import generator_of
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from pmnl.analysis.leave_out import LOO
+    from pmnl.analysis.diagnostics.leave_out import LOO
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,7 +236,7 @@ class Fit(Summarised):
         and censored values are randomised over their probability. With random effects, `level` is
         "individual" or "population".
         """
-        from pmnl.analysis import residuals
+        from pmnl.analysis.diagnostics import residuals
 
         return residuals.table(self.dm, self.uncertainty, outcome, level, random_seed)
 
@@ -280,7 +280,7 @@ class Fit(Summarised):
     def loo(self) -> LOO:
         """Leave-one-out cross-validation of a posterior: by row or, in a Markov or mixed model, by
         individual, with the random effects integrated out."""
-        from pmnl.analysis.leave_out import leave_out
+        from pmnl.analysis.diagnostics.leave_out import leave_out
 
         if isinstance(self.estimate, Optimum):
             raise InputError("LOO needs draws. Fit by MCMC(), or use nl.cross_validate.")

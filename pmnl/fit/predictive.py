@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from xarray import Dataset, DataTree
 
+from pmnl.analysis.diagnostics.scenarios import conditional_draws, own_stream
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.scenarios import conditional_draws, own_stream
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import InputError, check_count
 from pmnl.fit import inference_data

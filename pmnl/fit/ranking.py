@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.leave_out import error_of_sum, leave_out
+from pmnl.analysis.diagnostics.leave_out import error_of_sum, leave_out
 from pmnl.errors import InputError
 from pmnl.estimators.base import Draws
 from pmnl.fit.fit import Fit

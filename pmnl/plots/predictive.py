@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from xarray import Dataset, DataTree
 
-from pmnl.analysis.forecasts import outcome_columns
+from pmnl.analysis.diagnostics.forecasts import outcome_columns
 from pmnl.analysis.prediction import resolve
 from pmnl.errors import InputError, check_choice
 from pmnl.fit import predictive

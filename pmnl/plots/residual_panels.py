@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pmnl.analysis import patterns
+from pmnl.analysis.diagnostics import patterns
 from pmnl.plots import canvas
 from pmnl.plots.series import MARKS
 

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.diagnostics.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.diagnostics.residuals import Residuals
 from pmnl.analysis.prediction import resolve
-from pmnl.analysis.residuals import Residuals
 from pmnl.errors import check_count
 from pmnl.fit.fit import Fit, check_fit
 from pmnl.plots import canvas

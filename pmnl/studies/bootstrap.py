@@ -59,8 +59,8 @@ class _Replicate:
 @np.errstate(all="ignore")
 def _acceleration(original: Profiled, targets: list[Target], gradients: np.ndarray) -> np.ndarray:
     """A sixth of the skewness of each estimate's linear part (Davison and Hinkley 1997, 5.3)."""
-    slopes = Scalars(targets, len(original.natural)).slopes(original.natural, original.spread_rates)
-    linear = -gradients[np.isfinite(gradients).all(axis=1)] @ original.spread @ slopes
+    slopes = Scalars(targets, len(original.natural)).slopes(original.natural, original.root_rates)
+    linear = -gradients[np.isfinite(gradients).all(axis=1)] @ original.root @ slopes
     if not len(linear):
         return np.zeros(len(targets))
     centred = linear - linear.mean(axis=0)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmnl.analysis.diagnostics.leave_out import error_of_sum
 from pmnl.analysis.effects import with_effects
-from pmnl.analysis.leave_out import error_of_sum
 from pmnl.analysis.prediction import resolve
 from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.forecasts import averaged, outcome_columns
+from pmnl.analysis.diagnostics.forecasts import averaged, outcome_columns
+from pmnl.analysis.diagnostics.scenarios import own_stream
 from pmnl.analysis.prediction import Predicted, resolve
-from pmnl.analysis.scenarios import own_stream
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, check_count, check_fraction
 from pmnl.fit.fit import Fit, check_fit

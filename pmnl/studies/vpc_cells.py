@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.patterns import equal_count_edges
+from pmnl.analysis.diagnostics.patterns import equal_count_edges
 from pmnl.analysis.prediction import Predicted
 from pmnl.errors import InputError, check_count
 from pmnl.likelihood.data_model import DataModel

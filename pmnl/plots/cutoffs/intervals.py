@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from pmnl.errors import InputError, listing
 from pmnl.plots import canvas
-from pmnl.plots.cutoff_axes import along_cutoffs, check_study
+from pmnl.plots.cutoffs.axes import along_cutoffs, check_study
 from pmnl.studies.cutoff_result import CutoffStudy
 
 _BINS = 60

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from pmnl.errors import InputError
 from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
-from pmnl.plots.cutoff_axes import check_study, choose_cutoffs, cutoff_label
+from pmnl.plots.cutoffs.axes import check_study, choose_cutoffs, cutoff_label
 from pmnl.plots.series import Series, choose_individuals, curve_of, individual_title
 from pmnl.studies.cutoff_result import CutoffStudy
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtr, ndtri_exp
 
-from pmnl.analysis.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.diagnostics.forecasts import averaged, forecast, outcome_columns
+from pmnl.analysis.diagnostics.scenarios import Population, conditional_draws
 from pmnl.analysis.prediction import Predicted, resolve
-from pmnl.analysis.scenarios import Population, conditional_draws
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import check_choice
 from pmnl.likelihood.data_model import DataModel

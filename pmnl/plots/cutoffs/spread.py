@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pmnl.plots import canvas
-from pmnl.plots.cutoff_axes import along_cutoffs, check_study
+from pmnl.plots.cutoffs.axes import along_cutoffs, check_study
 from pmnl.studies.cutoff_result import CutoffStudy
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pmnl.errors import InputError
 from pmnl.plots import canvas
-from pmnl.plots.cutoff_axes import check_study, choose_cutoffs, cutoff_label
+from pmnl.plots.cutoffs.axes import check_study, choose_cutoffs, cutoff_label
 from pmnl.studies.cutoff_result import CutoffStudy
 
 _POINTS, _BINS, _MOST_NAMES = 2000, 45, 10
