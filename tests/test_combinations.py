@@ -20,7 +20,7 @@ from pytest import approx
 
 import pmnl as nl
 from pmnl.estimators.base import Method
-from pmnl.likelihood.clusters import rule_for_draws
+from pmnl.mixed.clusters import rule_for_draws
 from pmnl.parameters.base import Parameter
 
 

@@ -10,9 +10,9 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import pmnl as nl
-from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, rule_for_draws
-from pmnl.likelihood.marginal import Marginal
-from pmnl.likelihood.nodes import standard_grid
+from pmnl.mixed.clusters import ClusterLikelihood, Clusters, rule_for_draws
+from pmnl.mixed.marginal import Marginal
+from pmnl.mixed.nodes import standard_grid
 
 
 def positive(value):

@@ -228,6 +228,6 @@ def test_a_bad_seed_is_bad_input(orange_fits):
 
 
 def test_a_first_fit_imports_only_what_it_needs():
-    unneeded = {"scipy.special", "matplotlib", "pmnl.fit.storage", "pmnl.fit.predictive"}
+    unneeded = {"scipy.special", "matplotlib", "pmnl.storage.saving", "pmnl.fit.predictive"}
     code = f"import sys, pmnl; pmnl.fit_model; print(sorted({unneeded} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -20,7 +20,7 @@ from pytest import approx
 from scipy import optimize, stats
 
 import pmnl as nl
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.marginal import Marginal
 
 every_method = pytest.mark.parametrize("method", METHODS, ids=lambda m: type(m).__name__)
 

@@ -20,7 +20,7 @@ from pytest import approx
 from scipy import integrate, optimize, special, stats
 
 import pmnl as nl
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.marginal import Marginal
 
 LAPLACE, FOCEI, QUADRATURE = METHODS
 

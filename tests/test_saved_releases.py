@@ -10,7 +10,7 @@ from cases import load
 from saved.models import FOLDER, MODELS, results, trees
 
 import pmnl as nl
-from pmnl.fit.storage import FORMAT
+from pmnl.storage.saving import FORMAT
 
 formats = pytest.mark.parametrize("folder", [f"format-{k + 1}" for k in range(FORMAT)])
 

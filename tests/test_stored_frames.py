@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pmnl.fit import stored_frames, stored_values
+from pmnl.storage import stored_frames, stored_values
 
 DAYS = pd.date_range("2024-03-30", periods=3, tz="Europe/Zurich")
 COLUMNS = {

@@ -12,7 +12,7 @@ from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Effects, Group
-from pmnl.likelihood.marginal import Evaluation, Marginal
+from pmnl.mixed.marginal import Evaluation, Marginal
 from pmnl.outcomes.curves import Curve
 from pmnl.outcomes.gather import Gather
 from pmnl.parameters.base import element_names

@@ -13,9 +13,9 @@ from pmnl.backend.rows import row_function
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, as_list
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
+from pmnl.mixed.integrals import Gaussian
+from pmnl.mixed.marginal import Marginal
 from pmnl.models.outcome import Outcome
 
 _INDIVIDUALS, _MOST_ROWS = 20_000, 10_000_000  # to simulate, where rows depend on each other

@@ -21,11 +21,11 @@ from pmnl.backend.expressions import PARAMETER, Expr, inputs_of
 from pmnl.backend.kernel import compiling_when_due
 from pmnl.display import Summarised, Summary
 from pmnl.errors import ConvergenceWarning, InputError
+from pmnl.estimators.adaptors.candidates import Spread
+from pmnl.estimators.adaptors.magnitudes import magnitudes
+from pmnl.estimators.adaptors.problems import problem_of
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.candidates import Spread
-from pmnl.estimators.problems import problem_of
 from pmnl.likelihood.density import in_coordinates
-from pmnl.likelihood.magnitudes import magnitudes
 from pmnl.progress import progress
 from pmnl.search.curves import trace
 from pmnl.search.limits import LOOSE

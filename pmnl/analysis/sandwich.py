@@ -5,9 +5,9 @@ import numpy as np
 from pmnl.analysis.targets import Target
 from pmnl.analysis.wald import Wald, normal_quantile, student_quantile
 from pmnl.estimators.base import Optimum
-from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, individuals
-from pmnl.likelihood.integrals import Gaussian, Rule
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals
+from pmnl.mixed.integrals import Gaussian, Rule
+from pmnl.mixed.marginal import Marginal
 
 _STEP = 1e-3  # standard errors
 _NO_SCORE = 1e-5  # for each standard error

@@ -116,9 +116,9 @@ def run(arguments: argparse.Namespace) -> int:
     chosen, seed = methods.choose(arguments, dm), arguments.seed
 
     from pmnl.cli.page import Page
-    from pmnl.fit.storage import kept_columns
     from pmnl.plots.canvas import fit_title
     from pmnl.progress import progress
+    from pmnl.storage.saving import kept_columns
 
     columns = "all" if arguments.save_columns == ["all"] else arguments.save_columns
     kept_columns(dm, columns)  # so that a wrong name costs no fit

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from pmnl.errors import InputError
-from pmnl.estimators.marginal import MarginalMethod
+from pmnl.estimators.marginal.method import MarginalMethod
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian
+from pmnl.mixed.integrals import Gaussian
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from pmnl.errors import InputError, check_count
+from pmnl.estimators.adaptors.problems import scaled_problem
+from pmnl.estimators.adaptors.spikes import collapsed
+from pmnl.estimators.adaptors.starts import spread_starts
 from pmnl.estimators.base import Method, Optimiser, Optimum, Values
-from pmnl.estimators.problems import scaled_problem
-from pmnl.estimators.starts import spread_starts
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.spikes import collapsed
 from pmnl.runner import Result, check_jobs, run
 from pmnl.search.optima import SAME, Optima, distances, levels
 

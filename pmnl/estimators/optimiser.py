@@ -6,14 +6,14 @@ import numpy as np
 
 from pmnl.backend.kernel import compiling_when_due
 from pmnl.backend.work import Stopwatch
+from pmnl.estimators.adaptors.candidates import Spread
+from pmnl.estimators.adaptors.kinks import across_kinks
+from pmnl.estimators.adaptors.magnitudes import Magnitudes, magnitudes
+from pmnl.estimators.adaptors.problems import scaled_problem
+from pmnl.estimators.adaptors.release import release
+from pmnl.estimators.adaptors.training import train
+from pmnl.estimators.adaptors.verdict import conclude
 from pmnl.estimators.base import MAX_ITERATIONS, Optimum
-from pmnl.estimators.candidates import Spread
-from pmnl.estimators.kinks import across_kinks
-from pmnl.estimators.problems import scaled_problem
-from pmnl.estimators.release import release
-from pmnl.estimators.training import train
-from pmnl.estimators.verdict import conclude
-from pmnl.likelihood.magnitudes import Magnitudes, magnitudes
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
 from pmnl.search.exploration import STEPS, descents, explore

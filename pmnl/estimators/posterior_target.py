@@ -4,13 +4,13 @@ import numpy as np
 
 from pmnl.errors import InputError, listing
 from pmnl.estimators.base import Optimum, Values
-from pmnl.estimators.marginal import minimise_marginal
+from pmnl.estimators.marginal.search import minimise_marginal
 from pmnl.estimators.optimiser import minimise
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian, Rule
-from pmnl.likelihood.joint_posterior import JointPosterior
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.integrals import Gaussian, Rule
+from pmnl.mixed.joint_posterior import JointPosterior
+from pmnl.mixed.marginal import Marginal
 from pmnl.parameters.priors import family
 
 _MODE_STEPS = 500

@@ -6,11 +6,11 @@ import numpy as np
 
 from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Optimum, Values
-from pmnl.estimators.marginal import MarginalMethod
-from pmnl.likelihood.clusters import has_long_tails
+from pmnl.estimators.marginal.method import MarginalMethod
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import EvenGrid, Quadrature, Stretched
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.clusters import has_long_tails
+from pmnl.mixed.integrals import EvenGrid, Quadrature, Stretched
+from pmnl.mixed.marginal import Marginal
 
 MOST_HERMITE_NODES, MOST_POINTS = 100, 100_000
 # By the number of effects: the nodes to start with, and those to move on to if they are too few.

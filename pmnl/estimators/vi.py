@@ -11,10 +11,10 @@ from pmnl.estimators import advi
 from pmnl.estimators.base import Draws, Method, Values
 from pmnl.estimators.pareto import smoothed, trusted_up_to
 from pmnl.estimators.posterior_target import PosteriorMode, refuse_too_many
-from pmnl.likelihood.clusters import rule_for_draws
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.clusters import rule_for_draws
+from pmnl.mixed.marginal import Marginal
 from pmnl.progress import progress
 
 # With these, about 60% of the draws stay effective on a normal posterior in any dimension.

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis import effects, prediction, states
+from pmnl.analysis import effects, inference_data, prediction, states
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
@@ -25,11 +25,11 @@ from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, check_count, check_fraction, listing
 from pmnl.estimators.base import Estimate, Method, Optimum
-from pmnl.fit import inference_data, report
+from pmnl.fit import report
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.importance import Sampled, importance_sample
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.simulation import simulations
+from pmnl.mixed.importance import Sampled, importance_sample
+from pmnl.mixed.marginal import Marginal
 from pmnl.seeds import generator_of
 
 if TYPE_CHECKING:
@@ -252,9 +252,9 @@ class Fit(Summarised):
         It holds the data's index, the columns that the fit reads, and any further `columns`: a
         list of names, or "all". A file already there is replaced, but only by a whole one.
         """
-        from pmnl.fit import storage
+        from pmnl.storage import saving
 
-        storage.save(path, self.dm, self.method, self.estimate, self.uncertainty, columns)
+        saving.save(path, self.dm, self.method, self.estimate, self.uncertainty, columns)
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:

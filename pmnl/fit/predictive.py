@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from xarray import Dataset, DataTree
 
+from pmnl.analysis import inference_data
 from pmnl.analysis.diagnostics.scenarios import conditional_draws, own_stream
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import InputError, check_count
-from pmnl.fit import inference_data
 from pmnl.likelihood.data_model import DataModel, check_data_model
 from pmnl.likelihood.prior_draws import draw_priors
 from pmnl.likelihood.simulation import replicates

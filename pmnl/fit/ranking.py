@@ -9,7 +9,7 @@ from pmnl.analysis.diagnostics.leave_out import error_of_sum, leave_out
 from pmnl.errors import InputError
 from pmnl.estimators.base import Draws
 from pmnl.fit.fit import Fit
-from pmnl.likelihood.clusters import Clusters, ties
+from pmnl.mixed.clusters import Clusters, ties
 
 _ROUNDING = 1e-3  # in a deviance, which is as close as the verdict asks a maximum to be
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmnl.analysis.inference_data import power_scaling
 from pmnl.analysis.posterior import Posterior
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import select
 from pmnl.analysis.values import estimate_table
 from pmnl.display import Summary
 from pmnl.estimators.base import Draws, Estimate, Method, Optimum
-from pmnl.fit.inference_data import power_scaling
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.importance import Sampled
+from pmnl.mixed.importance import Sampled
 from pmnl.search.optima import SAME, levels
 from pmnl.search.ranges import BetterOptimumError
 

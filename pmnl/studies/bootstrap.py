@@ -11,9 +11,9 @@ from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import Scalars, Target, select
 from pmnl.errors import InputError, check_choice, check_count
 from pmnl.fit.fit import Fit, check_fit
-from pmnl.likelihood.clusters import Clusters
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.simulation import simulations
+from pmnl.mixed.clusters import Clusters
 from pmnl.runner import run, warn_of_failures
 from pmnl.studies.bootstrap_result import Bootstrap
 from pmnl.studies.cutoffs import Names, flat_names

@@ -15,9 +15,9 @@ from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, listing
 from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.fit.fit import Fit
-from pmnl.likelihood.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
+from pmnl.mixed.marginal import Marginal
 from pmnl.runner import count_failures, run, warn_of_failures
 from pmnl.seeds import generator_of
 from pmnl.studies.cutoffs import maximiser

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pmnl.likelihood.clusters import observed_rows
 from pmnl.likelihood.data_model import DataModel
+from pmnl.mixed.clusters import observed_rows
 
 
 def last_observed(dm: DataModel) -> float:

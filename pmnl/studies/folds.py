@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pmnl.errors import InputError, check_count
-from pmnl.likelihood.clusters import Clusters, observed_rows
 from pmnl.likelihood.data_model import DataModel
+from pmnl.mixed.clusters import Clusters, observed_rows
 from pmnl.studies.schedule import Cutoffs, Schedule
 
 _INDIVIDUAL_FOLDS, _TIME_FOLDS = 10, 5

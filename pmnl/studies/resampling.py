@@ -7,8 +7,8 @@ import pandas as pd
 
 from pmnl.data.groups import Grouping
 from pmnl.errors import InputError
-from pmnl.likelihood.clusters import Clusters, individuals
 from pmnl.likelihood.data_model import DataModel
+from pmnl.mixed.clusters import Clusters, individuals
 
 _INSTEAD = ' Use kind="parametric".'
 

@@ -105,7 +105,7 @@ def results(fit):
 
 
 if __name__ == "__main__":
-    from pmnl.fit.storage import FORMAT
+    from pmnl.storage.saving import FORMAT
 
     (folder := FOLDER / f"format-{FORMAT}").mkdir()
     for name, fit in _fits().items():

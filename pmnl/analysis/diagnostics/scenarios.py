@@ -12,7 +12,7 @@ from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.blocks import Factor, Pattern
 from pmnl.backend.rows import row_function
 from pmnl.likelihood.effects import Effects
-from pmnl.likelihood.marginal import Marginal
+from pmnl.mixed.marginal import Marginal
 from pmnl.seeds import generator_of
 
 _WARM_UP = 40  # rounds of three proposals

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from pmnl.estimators.separable import separable
-from pmnl.likelihood.magnitudes import Magnitudes
+from pmnl.estimators.adaptors.magnitudes import Magnitudes
+from pmnl.estimators.adaptors.rounding import rounding_error
+from pmnl.estimators.adaptors.separable import separable
+from pmnl.estimators.adaptors.spikes import collapsed
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.rounding import rounding_error
-from pmnl.likelihood.spikes import collapsed
 from pmnl.search.problem import Problem
 
 _SMALL = 0.1  # of a coordinate's expected size: the least against which its steps are measured

@@ -11,8 +11,8 @@ from pmnl.backend.program import program
 from pmnl.data.groups import Grouping
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import Gaussian, Quadrature, Rule, Stretched
-from pmnl.likelihood.modes import Joint, adder
+from pmnl.mixed.integrals import Gaussian, Quadrature, Rule, Stretched
+from pmnl.mixed.modes import Joint, adder
 
 Columns = tuple[Hashable, ...]
 _NODES = {1: 11, 2: 5, 3: 3}  # by the number of effects, for an integral at each of many draws

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pmnl.estimators.separable import Separable
-from pmnl.likelihood.magnitudes import Magnitudes
+from pmnl.estimators.adaptors.magnitudes import Magnitudes
+from pmnl.estimators.adaptors.separable import Separable
 from pmnl.likelihood.objective import Objective
 from pmnl.search.problem import Problem
 

@@ -15,10 +15,10 @@ from pmnl.backend.work import spend
 from pmnl.errors import InputError
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.density import in_coordinates
-from pmnl.likelihood.differences import DifferencedHessian
-from pmnl.likelihood.integrals import Rule
-from pmnl.likelihood.modes import Joint, Modes
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.differences import DifferencedHessian
+from pmnl.mixed.integrals import Rule
+from pmnl.mixed.modes import Joint, Modes
 
 _WIDEST = 25.0  # a standard normal effect's variance given the data, which should shrink it
 _LARGE = 3000  # observations, past which a fit's hundreds of evaluations repay compiling

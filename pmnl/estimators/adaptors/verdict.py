@@ -3,8 +3,8 @@
 import numpy as np
 
 from pmnl.errors import listing
+from pmnl.estimators.adaptors.separable import Separable
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.separable import Separable
 from pmnl.likelihood.objective import Objective
 from pmnl.search.limits import Limit, Settled, newton_step, tangent
 from pmnl.search.optima import Optima

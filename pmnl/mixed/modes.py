@@ -9,7 +9,7 @@ from scipy import sparse
 from pmnl.backend.blocks import MOST_COUPLED, Factor, Pattern
 from pmnl.errors import DataError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.parts import parts
+from pmnl.mixed.parts import parts
 
 _TOLERANCE = 3e-8  # on a Newton step, in standardised effects
 # On a unit's squared Newton decrement: the aim, and what rounding may leave.

@@ -7,11 +7,11 @@ are, as a rule, those of the marginal likelihood.
 import numpy as np
 
 from pmnl.backend.expressions import PARAMETER, inputs_of
+from pmnl.estimators.adaptors.magnitudes import magnitudes
+from pmnl.estimators.adaptors.problems import scaled_problem
 from pmnl.estimators.optimiser import proposals, survey
-from pmnl.estimators.problems import scaled_problem
-from pmnl.likelihood.magnitudes import magnitudes
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.marginal import Marginal
 from pmnl.search.optima import distinct, levels
 
 _ROWS = 400  # of whole individuals

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pmnl.fit.stored_values import is_storable, zone_name
+from pmnl.storage.stored_values import is_storable, zone_name
 
 Record = dict[str, Any]
 _MASKED: dict[str, Any] = {

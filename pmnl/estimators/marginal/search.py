@@ -1,22 +1,19 @@
-"""What the methods that integrate random effects out have in common."""
+"""The search for the minimum of a marginal objective."""
 
-from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from pmnl.backend.kernel import compiling_when_due
 from pmnl.backend.work import Stopwatch
-from pmnl.errors import InputError
-from pmnl.estimators.base import Optimiser, Optimum, Values
+from pmnl.estimators.adaptors.problems import scaled_problem
+from pmnl.estimators.adaptors.spikes import collapsed
+from pmnl.estimators.base import Optimum
+from pmnl.estimators.marginal.pooled import Pooled
 from pmnl.estimators.optimiser import budget_after, minimise
-from pmnl.estimators.pooled import Pooled
-from pmnl.estimators.problems import scaled_problem
-from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import EvenGrid, Gaussian, Rule
-from pmnl.likelihood.marginal import Evaluation, HoleError, Marginal
 from pmnl.likelihood.objective import Objective
-from pmnl.likelihood.spikes import collapsed
+from pmnl.mixed.integrals import EvenGrid, Gaussian
+from pmnl.mixed.marginal import Evaluation, HoleError, Marginal
 from pmnl.progress import progress
 from pmnl.search.exploration import STEPS
 from pmnl.search.newton import descend
@@ -186,27 +183,3 @@ def minimise_marginal(
     with progress(), compiling_when_due():
         found = (_from_pooled if is_global else _search)(objective, start, max_iterations)
     return replace(found, work=watch())
-
-
-@dataclass(frozen=True, kw_only=True)
-class MarginalMethod(Optimiser):
-    """With `priors`, their log-density is added to the marginal log-likelihood, as in `MAP`."""
-
-    priors: bool = False
-
-    @abstractmethod
-    def integral(self, dm: DataModel) -> Rule:
-        """The way to integrate; raises if it cannot serve the model."""
-
-    def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
-        if self.priors and all(p is None for p in dm.model.fixed_effects.priors.values()):
-            raise InputError("`priors=True` needs a prior on at least one parameter.")
-        if dm.effects is None:  # nothing to integrate, so every approximation is exact
-            plain = Objective(dm, self.priors, constants)
-            return minimise(
-                plain, plain.starting_point(start), self.max_iterations, search=self.search
-            )
-        objective = Marginal(dm, self.integral(dm), self.priors, constants)
-        return minimise_marginal(
-            objective, objective.starting_point(start), self.max_iterations, self.search
-        )

@@ -10,15 +10,15 @@ import numpy as np
 import pmnl
 from pmnl.errors import InputError, ModelError, listing
 from pmnl.estimators.base import Draws, Estimate, Method, Optimum
-from pmnl.fit import stored_frames
-from pmnl.fit.stored_frames import Record
-from pmnl.fit.stored_values import is_storable
 from pmnl.likelihood.data_model import DataModel
-from pmnl.likelihood.integrals import EvenGrid, Gaussian, Quadrature, Rule, Stretched
-from pmnl.likelihood.marginal import Marginal
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.integrals import EvenGrid, Gaussian, Quadrature, Rule, Stretched
+from pmnl.mixed.marginal import Marginal
 from pmnl.search.limits import Limit
 from pmnl.search.optima import Optima
+from pmnl.storage import stored_frames
+from pmnl.storage.stored_frames import Record
+from pmnl.storage.stored_values import is_storable
 
 _GRIDS: dict[str, Any] = {
     "stretched": Stretched,

@@ -10,10 +10,10 @@ import numpy as np
 
 from pmnl.backend.expressions import PARAMETER, Expr, variable
 from pmnl.backend.sums import BoundSum, row_sum
-from pmnl.likelihood.curvatures import Kernels, kernels, straightened
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
-from pmnl.likelihood.unobserved import unobserved_levels
+from pmnl.mixed.curvatures import Kernels, kernels, straightened
+from pmnl.mixed.unobserved import unobserved_levels
 from pmnl.outcomes.terms import Recursion, Term
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second

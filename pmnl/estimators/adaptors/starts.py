@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pmnl.errors import InputError
-from pmnl.estimators.candidates import around, within
-from pmnl.estimators.problems import scaled_problem
+from pmnl.estimators.adaptors.candidates import around, within
+from pmnl.estimators.adaptors.problems import scaled_problem
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.prior_draws import draw_prior, proper_prior
 from pmnl.parameters.base import as_numbers

@@ -12,8 +12,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from pmnl.backend.blocks import Factor
-from pmnl.likelihood.modes import Joint, Modes
-from pmnl.likelihood.nodes import standard_grid
+from pmnl.mixed.modes import Joint, Modes
+from pmnl.mixed.nodes import standard_grid
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _NUMBERS_AT_ONCE = 2**21

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 from xarray import Dataset, DataTree
 
+from pmnl.analysis import inference_data
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.errors import DataError, InputError, as_list, listing
 from pmnl.estimators.base import Estimate, Method
 from pmnl.files import replacing
-from pmnl.fit import inference_data, stored_estimate, stored_frames, stored_model, stored_values
-from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
+from pmnl.storage import stored_estimate, stored_frames, stored_model, stored_values
+from pmnl.storage.stored_frames import Record
 from pmnl.tables.frames import MERGED
 
 FORMAT, GROUP = 1, "pmnl"

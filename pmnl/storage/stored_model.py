@@ -11,11 +11,11 @@ from pmnl.backend.program import program
 from pmnl.display import cell
 from pmnl.errors import DataError, listing
 from pmnl.estimators.base import Draws, Estimate
-from pmnl.fit.stored_estimate import as_long, by_name, centre
-from pmnl.fit.stored_frames import Record
 from pmnl.likelihood.data_model import DataModel
 from pmnl.models.model import Model
 from pmnl.outcomes.curves import Curve
+from pmnl.storage.stored_estimate import as_long, by_name, centre
+from pmnl.storage.stored_frames import Record
 
 _BINS, _MOST_ROWS = 16, 2000
 # Values may differ by as much as a relative change of this size in the parameters would cause.

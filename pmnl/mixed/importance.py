@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmnl.likelihood.integrals import gaussian_volume
-from pmnl.likelihood.marginal import Evaluation, Marginal
+from pmnl.mixed.integrals import gaussian_volume
+from pmnl.mixed.marginal import Evaluation, Marginal
 
 _ROW_EVALUATIONS = 3_000_000
 _NUMBERS_AT_ONCE = 2**20

@@ -1,0 +1,1 @@
+"""From a model's objective to the search, and from where that ends to a verdict."""

@@ -1,0 +1,1 @@
+"""What the methods that integrate random effects out have in common."""

@@ -1,0 +1,1 @@
+"""Random effects integrated out: their modes, curvatures and quadrature."""
