@@ -4,6 +4,7 @@ Derivatives cannot: far along a plateau the slope is tiny and the curvature posi
 minimum. They only show which coordinates to suspect. The profile of each suspect gives the answer.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -199,6 +200,13 @@ def _examine(problem: Problem, found: Settled, i: int, held: np.ndarray) -> bool
     return False
 
 
+def _is_carried(problem: Problem, limits: Iterable[Limit], i: int) -> bool:
+    """Whether a coordinate keeps pace along the path to some limit, so that it runs away too."""
+    paths = [limit.path for limit in limits if limit.path is not None]
+    strides = np.array([np.diff(problem.warped(path)[:, i]) for path in paths]).reshape(-1, 2)
+    return bool(((strides[:, 1] / strides[:, 0] > 0.9) & (np.abs(strides[:, 0]) > _ABRUPT)).any())
+
+
 @np.errstate(all="ignore")
 def settle(problem: Problem, state: States, most: int) -> Settled:
     """Descend, and hold each coordinate that proves flat or at a limit, until none is suspect."""
@@ -229,6 +237,7 @@ def settle(problem: Problem, state: States, most: int) -> Settled:
             # Beside a limit it is level over a stretch, as the place of a step between two rows is.
             (found.flat if found.limits else found.vague).append(i)
             held[found.flat] = True
+    found.flat = [i for i in found.flat if not _is_carried(problem, found.limits.values(), i)]
     point = found.state.points[0]
     for i in np.flatnonzero(
         (np.abs(point) >= problem.overflow)
