@@ -107,7 +107,7 @@ FUNCTIONS = {"exp": pt.exp, "cos": pt.cos, "sin": pt.sin, "arctan": pt.arctan, "
 
 
 @pytest.mark.skipif(not NIST, reason="Set PMNL_NIST_DIR to the folder of NIST's problems.")
-@pytest.mark.parametrize("start", ["start1", "start2"])
+@pytest.mark.parametrize("start", ["start1", "start2", "ones"])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_nist_to_six_digits(name, start):
     problem = PROBLEMS[name]
@@ -118,11 +118,17 @@ def test_nist_to_six_digits(name, start):
     def formulas(sigma, **values):
         return {"y": pm.Normal.dist(eval(problem["formula"], FUNCTIONS | values), sigma)}
 
-    parameters = {key: nl.RealNumber(value) for key, value in problem[start].items()}
+    starts = problem.get(start, dict.fromkeys(problem["certified"], 1.0))
+    parameters = {key: nl.RealNumber(value) for key, value in starts.items()}
     model = nl.Model(formulas, **covariates, **parameters, sigma=nl.RealNumber(1.0, scale="log"))
     found = fit(model, frame)
     estimates = found.params
     assert found.converged
+    if start == "ones":  # the terms of a sum may come in another order
+        certified = problem["certified"] | dict(frame.items())
+        fitted = eval(problem["formula"], {key: getattr(np, key) for key in FUNCTIONS} | certified)
+        assert estimates["sigma"] <= np.sqrt(np.mean((frame["y"] - fitted) ** 2)) * (1 + 1e-6)
+        return
     assert {key: estimates[key] for key in parameters} == approx(
         problem["certified"], rel=1e-6, abs=0
     )

@@ -20,7 +20,7 @@ from pmnl.search.exploration import STEPS, descents, explore
 from pmnl.search.limits import settle
 from pmnl.search.newton import descend
 from pmnl.search.optima import SAME, Ends, Optima, blur_at, distinct, ends_of
-from pmnl.search.problem import Problem, States, joined, single_threaded_blas
+from pmnl.search.problem import MOST_BLUR, Problem, States, joined, single_threaded_blas
 from pmnl.search.region import CHEAP
 
 # Past this many observations, a search starts on a sample of them; and a global one, past the next.
@@ -115,7 +115,7 @@ def _finalists(problem: Problem, ends: Ends, start: np.ndarray, most: int) -> En
     if len(rows) > 1:
         found = descend(problem, problem.at(ends.points[rows]), tolerance=1e-7, most=min(most, 200))
         polished = ends_of(problem, found)
-        sound = polished.isolated | (problem.rounding(polished.points) < 1e-3)
+        sound = polished.isolated | (problem.rounding(polished.points) < MOST_BLUR)
         polished.iterations[:] += ends.iterations[rows]
         for whole, part in zip(ends, polished, strict=True):
             whole[rows[sound]] = part[sound]

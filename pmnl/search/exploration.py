@@ -8,14 +8,13 @@ import numpy as np
 from pmnl.backend.work import Stopwatch
 from pmnl.search.newton import descend
 from pmnl.search.optima import SAME, Ends, ends_of, gathered
-from pmnl.search.problem import Problem, States, joined
+from pmnl.search.problem import MOST_BLUR, Problem, States, joined
 
 _TOLERANCE, STEPS = 1e-4, 40  # for each descent, which only has to show where it leads
 # A descent is abandoned if this many times its recent gain would leave it this far above the best.
 # The margin is more than any usual interval's height, so that no part of the region is missed.
 _OPTIMISM, _MARGIN = 4.0, 10.0
 _LEAST_AGREEING = 3
-_MOST_BLUR = 1e-3  # a value with more rounding error than this is no evidence of an optimum
 # Seconds of work for one round's screening and descents, and the steps that a descent takes.
 _SCREENING, _DESCENDING, _USUAL_STEPS = 0.2, 0.3, 20
 _RANKED = 128  # the best candidates, among which the most scattered are chosen
@@ -123,7 +122,7 @@ def descents(
     doubtful = ~ends.isolated & (ends.values < min(best, ends.values.min()) + _MARGIN)
     if doubtful.any():
         errors = problem.rounding(ends.points[doubtful])
-        ends.values[doubtful] += np.where(errors < _MOST_BLUR, errors, np.inf)
+        ends.values[doubtful] += np.where(errors < MOST_BLUR, errors, np.inf)
     return ends
 
 

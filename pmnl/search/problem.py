@@ -16,6 +16,7 @@ Function = Callable[[np.ndarray, int], list[np.ndarray]]
 
 # No search goes past these, for a logarithm and for a number: their squares must not overflow.
 LARGEST_LOG, LARGEST = 300.0, 1e120
+MOST_BLUR = 1e-3  # a value with more rounding error than this is no evidence
 _WORK_AT_ONCE = 0.25  # seconds between chances to report progress, or to be interrupted
 
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmnl.search.problem import Problem, Spring, States, joined
+from pmnl.search.problem import MOST_BLUR, Problem, Spring, States, joined
 from pmnl.search.profiles import Goal, Trails, follow
 from pmnl.search.quantities import Quantities
 from pmnl.search.reach import reaches
 from pmnl.search.strides import Ending
 
-MOST_BLUR = 1e-3  # rounding error in a witness's value
 _BETTER = 0.03  # a gain that makes the least value wrong enough to matter
 _NOTABLE, _GREAT = 0.01, 0.3  # of a range's width: a promise worth trying; one in a regular region
 _ALIKE = 0.2  # origins this near in each coordinate's rank among the witnesses are one place

@@ -9,9 +9,9 @@ from pmnl.search.exploration import Candidates, descents, plan_for, scattered, s
 from pmnl.search.limits import Limit
 from pmnl.search.newton import descend
 from pmnl.search.optima import SAME, Optima, classify, distances, ends_of, gathered
-from pmnl.search.problem import Problem
+from pmnl.search.problem import MOST_BLUR, Problem
 from pmnl.search.quantities import Axes, Quantities
-from pmnl.search.ranges import MOST_BLUR, Ranges, RangeSearch, Witnesses, check_floor
+from pmnl.search.ranges import Ranges, RangeSearch, Witnesses, check_floor
 from pmnl.search.reach import reaches
 from pmnl.search.strides import Ending
 

@@ -17,7 +17,7 @@ from pmnl.backend.rows import row_function
 from pmnl.estimators.base import Optimum
 from pmnl.likelihood.objective import Objective
 from pmnl.search.optima import Optima
-from pmnl.search.problem import Problem
+from pmnl.search.problem import MOST_BLUR, Problem
 from pmnl.search.simplex import simplex_search
 from pmnl.search.steps import equilibrated
 
@@ -73,6 +73,8 @@ def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
             break
         point = problem.clip(simplex_search(height, point, spread, patience=3))
         before, value = value, height(point)
+        if problem.rounding(point[None])[0] > MOST_BLUR:
+            break  # the steps that rounding makes are no kinks
         if value > before - 1e-7 and ((problem.lower < point) & (point < problem.upper)).all():
             return replace(
                 optimum,

@@ -1,0 +1,121 @@
+"""Intervals and bands are the extremes over the whole likelihood region."""
+
+import numpy as np
+import pytest
+from cases import fit, line, load, straight_line
+from curve_cases import curve_model, fit_curve, positive
+from epidemic_cases import fit_first_days, gompertz, logistic, richards
+from oracles import ratio_level
+from pytest import approx
+from scipy import stats
+
+import pmnl as nl
+
+DOSES = np.repeat([0, 1, 2, 4, 8, 16.0], 3)
+
+
+def ends(table):
+    return table[["lower", "upper"]].to_numpy()
+
+
+def emax(x, base, gain, half):
+    return base + gain * x / (half + x)
+
+
+def test_six_rows_give_the_intervals_of_nls():
+    frame, case = load("bod")
+    found = fit_curve(
+        lambda x, a, lrc: -a * np.expm1(-np.exp(lrc) * x), frame.time, frame.demand, a=20, lrc=-0.7
+    )
+    wanted = case["fits"]["nls"]["profile_t_95"]
+    assert ends(found.conf_int(list(wanted))) == approx(np.array([*wanted.values()]), rel=1e-4)
+
+
+@pytest.mark.parametrize("rows", [4, 8, 30])
+def test_a_straight_line_has_students_intervals_and_band(rows):
+    frame = straight_line(rows)
+    found, exact = fit(line, frame), stats.linregress(frame.x, frame.y)
+    half = stats.t.ppf(0.975, rows - 2) * exact.stderr * np.array([-1, 1])
+    assert ends(found.conf_int("b"))[0] == approx(exact.slope + half, rel=1e-5)
+    lever = np.sqrt(frame.x.var(ddof=0) + (7 - frame.x.mean()) ** 2)
+    band = exact.intercept + 7 * exact.slope + lever * half
+    assert ends(found.predict({"x": [7.0]}))[0] == approx(band, rel=1e-4)
+    assert ends(found.derive(lambda a, b: a + 7 * b))[0] == approx(band, rel=1e-4)
+
+
+def extremes(y, weights):
+    """Of a sum of the Emax curve's two linear coefficients, by a grid over `half`."""
+    half = np.geomspace(1e-7, 1e7, 20_000)[:, None]
+    shapes = DOSES / (half + DOSES)
+    centred = shapes - shapes.mean(1, keepdims=True)
+    squares = (centred**2).sum(1)
+    gains = centred @ y / squares
+    left = np.sum((y - y.mean()) ** 2) - gains**2 * squares
+    room = left.min() * (1 + stats.f.ppf(0.95, 1, len(y) - 3) / (len(y) - 3)) - left
+    lever = weights(half[:, 0]) - shapes.mean(1)
+    centres, reach = (
+        y.mean() + gains * lever,
+        np.sqrt(abs(room) * (1 / len(y) + lever**2 / squares)),
+    )
+    return [(centres - reach)[room > 0].min(), (centres + reach)[room > 0].max()]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_weak_data_give_the_ends_of_a_grid(seed):
+    y = np.random.default_rng(seed).normal(emax(DOSES, 1, 6, 3 * (1 + seed)), 2)
+    found = fit_curve(emax, DOSES, y, base=1, gain=6, half=positive(4))
+    for table, weights in (
+        (found.conf_int("base"), np.zeros_like),
+        (found.predict({"x": [40.0]}), lambda half: 40 / (half + 40)),
+    ):
+        wanted = extremes(y, weights)
+        assert ends(table)[0] == approx(wanted, abs=0.005 * np.ptp(wanted))
+
+
+def test_a_bound_at_zero_beside_an_open_end():
+    y = np.random.default_rng(5).normal(2 + DOSES / 10, 2.2)
+    found = fit_curve(emax, DOSES, y, base=1, gain=5, half=nl.RealNumber(4.0, lower=0.0))
+    assert list(found.conf_int("half").iloc[0][1:]) == [0, np.inf, "bound", "open"]
+
+
+def test_a_profile_passes_where_two_rates_merge():
+    def decays(x, a, b, first, second):
+        return a * np.exp(-x / first) + b * np.exp(-x / second)
+
+    x = np.linspace(0.3, 10, 100)
+    y = np.random.default_rng(3).normal(decays(x, 3, -5, 2, 10), 0.2)
+    found = fit_curve(decays, x, y, a=5, b=-5, first=2, second=5)
+    both = ends(found.conf_int(["first", "second"], ratio_level(100, 4)))
+    assert both == approx(np.array([[1.4030, 12.9251]] * 2), rel=1e-3)
+
+
+def test_an_open_limit_gives_a_wide_forecast_within_the_support():
+    found = fit_first_days(logistic, 20)
+    assert found.conf_int("limit").upper_status.item() == "open"
+    curve, seen = (ends(found.predict({"day": [50]}, kind))[0] for kind in ("curve", "observation"))
+    assert 0 < curve[0] < 3.5 and curve[1] > 1.7e6  # the ends at the large-sample threshold
+    assert seen[0] >= 0 and seen[1] > 1e4
+    assert ends(found.predict({"day": [50]}, method="wald"))[0, 1] < 1000
+
+
+def test_a_shape_on_its_bound_leaves_a_narrow_band_within_the_data():
+    low, high = ends(fit_first_days(richards, 20).predict({"day": [10]}))[0]
+    inner = ends(fit_first_days(gompertz, 20).predict({"day": [10]}))[0]
+    assert 500 < low < inner[0] < inner[1] < high < 1100
+
+
+def test_an_end_that_only_overflow_would_close_is_open():
+    assert fit_first_days(gompertz, 14, rate=0.06).conf_int("limit").upper_status.item() == "open"
+
+
+def test_an_answer_does_not_depend_on_earlier_calls():
+    def hill(x, top, bottom, half, slope):
+        return bottom + (top - bottom) / (1 + (x / half) ** slope)
+
+    x = np.repeat(10 / 3.0 ** np.arange(10), 2)
+    y = np.random.default_rng(6).normal(hill(x, 100, 0, 12, 0.8), 7)
+    model = curve_model(hill, top=100, bottom=0, half=positive(0.1), slope=positive(1))
+    first, *later = (fit(model, {"x": x, "y": y}) for _ in range(4))
+    later[0].predict({"x": [0.5, 50]})
+    for found in later:
+        assert ends(found.conf_int()) == approx(ends(first.conf_int()), rel=1e-4)
