@@ -18,7 +18,7 @@ integrated out.
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from pmnl.backend.composite import Composite
 from pmnl.likelihood.objective import Objective
@@ -61,6 +61,8 @@ class PriorShare:
 
 
 def _shares(values: np.ndarray, columns: np.ndarray, level: float) -> np.ndarray:
+    from scipy import special  # slow to import, and not needed for a first fit
+
     count = len(values)
     tail = min(max(round(count * (1 - level) / 2), _LEAST_TAIL), count // 2)
     end = -special.ndtri(tail / count)

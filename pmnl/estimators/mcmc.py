@@ -1,5 +1,6 @@
 """The posterior, by NUTS, drawn until the diagnostics pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pmnl.backend.native import NativeGradient
-from pmnl.errors import check_count, check_fraction, listing
+from pmnl.errors import check_choice, check_count, check_fraction, listing
 from pmnl.estimators import nuts, redundancy
 from pmnl.estimators.base import Draws, Method, Values, array_stats
-from pmnl.estimators.posterior_target import PosteriorTarget, refuse_too_many
+from pmnl.estimators.posterior_target import SEARCHES, PosteriorTarget, refuse_too_many
+from pmnl.estimators.visits import Visits
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
@@ -22,6 +24,11 @@ _TUNE, _SHORT_TUNE = 1000, 400
 _TARGETS = (0.85, 0.995, 0.9995)
 _WATCHED_EFFECTS = 60  # evenly spaced, whose diagnostics count beside the parameters'
 _LONG_TAIL = 5.0  # a kurtosis; the normal distribution's is 3
+_SEVERAL = "The posterior has several modes: {}."
+_UNMIXED = (
+    "The chains do not mix between the posterior's modes: {}. So the draws may give them the wrong "
+    "weights. Rule out all but one with bounds or priors, or use VI(), which weighs them."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +37,8 @@ class MCMC(Method):
 
     With no `draws`, it starts again at a higher `target_accept` until nothing diverges, and adds
     draws until R-hat is at most 1.01 and bulk and tail effective sizes reach `ess`. The budget is
-    six runs, and `max_draws` for each chain. Chains start around the mode nearest the start
-    values, so the diagnostics cannot show a distant second mode.
+    six runs, and `max_draws` for each chain. Chains start around each mode that a search finds to
+    hold at least 1% of the posterior. If they do not mix between those, it stops and names them.
 
     Parameters
     ----------
@@ -43,6 +50,8 @@ class MCMC(Method):
         The acceptance rate to aim for; where the first run begins, if there can be several.
     log_likelihood
         Whether `idata` holds the pointwise log-likelihood. By default it does unless it is large.
+    search
+        "auto" looks for modes everywhere. "local" takes the one that the start values lead to.
     """
 
     draws: int | None = None
@@ -52,6 +61,7 @@ class MCMC(Method):
     target_accept: float | None = None
     max_draws: int = 50_000
     log_likelihood: bool | None = None
+    search: str = "auto"
     random_seed: int | None = None
     progressbar: bool = True
 
@@ -61,15 +71,15 @@ class MCMC(Method):
         for name, least in {"draws": 10, "tune": 20, "random_seed": 0}.items():
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
+        check_choice("search", self.search, SEARCHES)
         if self.target_accept is not None:
             check_fraction("target_accept", self.target_accept)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Draws:
         most = refuse_too_many(dm, self.draws or 0, self.chains)
         with progress(self.progressbar) as report:
-            return self._sample(
-                PosteriorTarget(dm, start, constants), min(most, self.max_draws), report
-            )
+            posterior = PosteriorTarget(dm, start, constants, self.search)
+            return self._sample(posterior, min(most, self.max_draws), report)
 
     def _sample(self, posterior: PosteriorTarget, most: int, report: Any) -> Draws:
         objective, generator = posterior.objective, np.random.default_rng(self.random_seed)
@@ -86,19 +96,19 @@ class MCMC(Method):
             most, max(400, self.ess) if frugal else max(1000, 5 * self.ess // 2)
         )
         target = self.target_accept or _TARGETS[0]
+        modes = posterior.modes
         runs: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
         for run in range(1, MAX_RUNS + 1):
-            sampled = nuts.sample(
+            sampled = _run(
                 gradient,
-                posterior.size,
-                posterior.initial,
+                posterior,
+                self.chains,
+                generator,
                 partial(report, f"Sampling, run {run}"),
-                chains=self.chains,
                 tune=tune,
                 draws=draws,
                 may_diverge=bool(self.draws) or target >= _TARGETS[-1] or run == MAX_RUNS,
                 target_accept=target,
-                seed=int(generator.integers(2**63)),
                 **(adaptation if 10 * posterior.size <= tune else {}),
             )
             if sampled is None:  # more draws would not cure a divergence, so start again
@@ -111,14 +121,23 @@ class MCMC(Method):
             have, divergences = points.shape[1], int(statistics["diverging"].sum())
             long, jacobian = posterior.unpack(points)
             diagnostics = _diagnose(objective, long)
-            if self.draws or divergences:
+            visits = modes and Visits(modes, points[..., : objective.coordinates.size])
+            unmixed = visits and visits.unmixed(self.ess * have / max(have, most))
+            if self.draws or divergences or unmixed:
                 break
             draws = min(most, round(have * self._shortfall(diagnostics, points[..., plain]))) - have
             if draws <= 0:
                 break
-        settings = {"runs": run, "target_accept": target, "divergences": divergences}
+        settings: dict[str, Any] = {
+            "runs": run,
+            "target_accept": target,
+            "divergences": divergences,
+        }
         problems = self._problems(diagnostics, divergences)
-        if problems and not self.draws:
+        if visits and visits.several and (unmixed or problems):
+            problems.insert(0, (_UNMIXED if unmixed else _SEVERAL).format(visits.describe()))
+        settings |= visits.facts(not problems) if visits else {}
+        if problems and not (self.draws or unmixed):
             problems.append(
                 f"Sampling failed within its budget: {run} runs, ending with {have:,} draws a "
                 f"chain at target_accept {target:g}. Tighten the priors or "
@@ -157,6 +176,38 @@ class MCMC(Method):
                 f"{listing(bad.index)}."
             )
         return problems
+
+
+def _run(
+    gradient: NativeGradient,
+    posterior: PosteriorTarget,
+    chains: int,
+    generator: np.random.Generator,
+    report: Callable[[int, int], None],
+    **settings: Any,
+) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+    """One run of every chain, or None if it was given up.
+
+    nutpie does not say which chain a start is for, so each mode's chains run by themselves.
+    """
+    parts, length, begun = [], settings["tune"] + settings["draws"], 0
+    for mode, count in enumerate(posterior.share_out(chains)):
+        part = nuts.sample(
+            gradient,
+            posterior.size,
+            partial(posterior.initial, mode=mode),
+            lambda done, before=begun * length: report(before + done, chains * length),
+            chains=count,
+            seed=int(generator.integers(2**63)),
+            **settings,
+        )
+        if part is None:
+            return None
+        parts.append(part)
+        begun += count
+    points = np.concatenate([points for points, _ in parts])
+    statistics = {k: np.concatenate([found[k] for _, found in parts]) for k in parts[0][1]}
+    return posterior.modes.relabelled(points) if posterior.modes else points, statistics
 
 
 def _diagnose(objective: Objective, natural: np.ndarray) -> pd.DataFrame:

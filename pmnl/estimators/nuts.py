@@ -40,7 +40,7 @@ def sample(
     gradient: NativeGradient,
     size: int,
     initial: Callable[[int], np.ndarray],
-    report: Callable[[int, int], None],
+    report: Callable[..., None],
     *,
     chains: int,
     tune: int,
@@ -50,7 +50,8 @@ def sample(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
     """Give the draws, shape (chains, draws, size), and the statistics by ArviZ's names.
 
-    Unless it `may_diverge`, a run is given up at its first divergence, and gives None.
+    Unless it `may_diverge`, a run is given up at its first divergence, and gives None. `report` is
+    told how many draws are done, tuning included.
     """
     with collector.paused():
         import nutpie
@@ -98,7 +99,7 @@ def sample(
             try:
                 trace = sampler.wait(timeout=_POLL / 1000)
             except TimeoutError:
-                report(done, chains * (tune + draws))
+                report(done)
                 if diverged and not may_diverge:
                     sampler.cancel()
                     return None

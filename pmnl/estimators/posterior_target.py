@@ -1,11 +1,14 @@
 """What a sampler explores, and where its chains start."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pmnl.errors import InputError, listing
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal.search import minimise_marginal
 from pmnl.estimators.optimiser import minimise
+from pmnl.estimators.posterior_modes import Modes, is_ordinary
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.mixed.integrals import Gaussian, Rule
@@ -13,6 +16,7 @@ from pmnl.mixed.joint_posterior import JointPosterior
 from pmnl.mixed.marginal import Marginal
 from pmnl.parameters.priors import family
 
+SEARCHES = ("auto", "local")
 _MODE_STEPS = 500
 _MOST_NUMBERS = 500_000_000  # chains × draws × elements
 
@@ -50,78 +54,114 @@ def refuse_too_many(dm: DataModel, draws: int, chains: int) -> int:
     return most
 
 
-class PosteriorMode:
+class Origin(NamedTuple):
+    """Where to begin: a `centre`, a `root` of the covariance, and the objective to use near it."""
+
+    objective: Objective
+    centre: np.ndarray
+    root: np.ndarray
+
+
+class Survey:
     """A first look at the parameters' posterior, on unconstrained coordinates.
 
-    If the mode is `ordinary`, it is the `centre`, and `root` is a root of the covariance there.
-    Otherwise they are the start and its scale. The joint density's mode has no spread in it, so any
-    random effects are integrated out by `rule`.
+    If its highest mode is ordinary, there is one of `origins` at each of the `modes` that holds
+    real mass. Otherwise `modes` is None, and the one origin is the start, with its scale. The joint
+    density's mode has no spread in it, so any random effects are integrated out by `rule`.
     """
 
-    def __init__(self, dm: DataModel, start: Values, constants: Values, rule: Rule):
+    def __init__(self, dm: DataModel, start: Values, constants: Values, rule: Rule, search: str):
         self.objective = Objective(dm, priors=True, constants=constants, sampling=True)
         require_priors(self.objective)
-        self.centre = self.objective.starting_point(start)
-        self.marginal = Marginal(dm, rule, True, constants, sampling=True) if dm.effects else None
-        mode = self._search()
-        self.ordinary = bool(
-            mode and not (mode.problems or mode.limits or mode.flat.size or mode.held)
-        )
-        self.root = np.diag(np.where(self.centre == 0, 0.05, 0.05 * np.abs(self.centre)))
-        if mode:
-            _require_proper(mode)
-            self.root = mode.spread if self.ordinary else np.diag(mode.typical) / 2
-            self.centre = mode.point if self.ordinary else self.centre
+        self._rule, point = rule, self.objective.starting_point(start)
+        if dm.effects:
+            self.objective.refuse_start(point, self.objective(point, 1))
+        target = self._target()
+        best, self.modes = _minimise(target, point, search), None
+        root = np.diag(np.where(point == 0, 0.05, 0.05 * np.abs(point)))
+        if best:
+            _require_proper(best)
+            root = np.diag(best.typical) / 2
+        self.origins, self.masses = [Origin(target, point, root)], np.ones(1)
+        if best and is_ordinary(best):
+            self.modes = Modes(best, point, lambda near: _minimise(self._target(), near, "local"))
+            real = [self.modes.optima[k] for k in self.modes.real]
+            self.origins = [Origin(mode.objective, mode.point, mode.spread) for mode in real]
+            self.masses = self.modes.shares[self.modes.real]
 
-    def _search(self) -> Optimum | None:
-        if self.marginal is None:
-            return minimise(self.objective, self.centre, _MODE_STEPS)
-        self.objective.refuse_start(self.centre, self.objective(self.centre, 1))
-        if not np.isfinite(self.marginal.evaluate(self.centre, None).value):
-            return None
-        return minimise_marginal(self.marginal, self.centre, _MODE_STEPS // 5)
+    def _target(self) -> Objective:
+        """A marginal remembers the effects at its optimum, so each search needs its own."""
+        dm, constants = self.objective.dm, self.objective.constants
+        if dm.effects is None:
+            return self.objective
+        return Marginal(dm, self._rule, True, constants, sampling=True)
+
+
+def _minimise(target: Objective, start: np.ndarray, search: str) -> Optimum | None:
+    if not isinstance(target, Marginal):
+        return minimise(target, start, _MODE_STEPS, search=search)
+    if not np.isfinite(target.evaluate(start, None).value):
+        return None
+    return minimise_marginal(target, start, _MODE_STEPS // 5, search)
 
 
 class PosteriorTarget:
     """The posterior on unconstrained coordinates: the parameters', then any random effects'."""
 
-    def __init__(self, dm: DataModel, start: Values, constants: Values):
-        mode = PosteriorMode(dm, start, constants, Gaussian())
-        self.objective, self._centre, self._spread = mode.objective, mode.centre, 2 * mode.root
-        # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
-        lengths = np.linalg.norm(np.linalg.inv(self._spread), axis=0)
-        self._grid = 2.0 ** np.floor(np.log2(1e-2 / lengths) + 0.3)
-        self._near, self._joint, self.log_density = None, None, self.objective.log_density
-        if mode.marginal is not None:
-            self._near = mode.marginal.evaluate(mode.centre, None)
-            self._joint = JointPosterior(mode.marginal, self._near, adapt=mode.ordinary)
+    def __init__(self, dm: DataModel, start: Values, constants: Values, search: str = "auto"):
+        survey = Survey(dm, start, constants, Gaussian(), search)
+        self.objective, self.modes, self._origins = survey.objective, survey.modes, survey.origins
+        self._masses, self._joint = survey.masses, None
+        self._near = [
+            target.evaluate(centre, None)
+            for target, centre, _ in self._origins
+            if isinstance(target, Marginal)
+        ]
+        self.log_density = self.objective.log_density
+        if isinstance(marginal := self._origins[0].objective, Marginal):
+            self._joint = JointPosterior(marginal, self._near[0], adapt=self.modes is not None)
             self.log_density = self._joint.log_density
         self.size = self.log_density.outer.size
 
-    def _point(self, step: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        point = np.round((self._centre + step) / self._grid) * self._grid
-        if self._joint is None or self._near is None:
+    def share_out(self, chains: int) -> list[int]:
+        """How many chains start at each mode: one while they last, and the rest by mass."""
+        counts = np.ones(min(chains, len(self._masses)), int)
+        while counts.sum() < chains:
+            counts[np.argmax(self._masses / (counts + 0.5))] += 1
+        return counts.tolist()
+
+    def _point(self, mode: int, step: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        _, centre, root = self._origins[mode]
+        # The mode's last bits depend on whether its kernel is compiled yet; the draws must not.
+        lengths = np.linalg.norm(np.linalg.inv(2 * root), axis=0)
+        grid = 2.0 ** np.floor(np.log2(1e-2 / lengths) + 0.3)
+        point = np.round((centre + step) / grid) * grid
+        if self._joint is None:
             return point
-        effects = noise / 2
-        if not self._near.failed.any():
-            effects = self._near.guess(point) + self._near.modes.factor.colour(noise)
+        effects, near = noise / 2, self._near[mode]
+        if not near.failed.any():
+            effects = near.guess(point) + near.modes.factor.colour(noise)
         return self._joint.pack(point, np.round(effects * 2**14) / 2**14)
 
-    def initial(self, seed: int) -> np.ndarray:
-        """A start about twice as dispersed as the posterior looks from its mode."""
+    def initial(self, seed: int, mode: int = 0) -> np.ndarray:
+        """A start about twice as dispersed as the posterior looks from one of its modes."""
+        _, centre, root = self._origins[mode]
         noise = np.random.default_rng(seed).standard_normal(self.size)
-        step, rest = self._spread @ noise[: len(self._centre)], noise[len(self._centre) :]
-        floor = self.log_density(self._point(0 * step, 0 * rest), 0)[0] - 50 - 10 * self.size
+        step, rest = 2 * root @ noise[: len(centre)], noise[len(centre) :]
+        floor = self.log_density(self._point(mode, 0 * step, 0 * rest), 0)[0] - 50 - 10 * self.size
         for _ in range(60):
-            if self.log_density(self._point(step, rest), 0)[0] > floor:
+            inside = self.modes is None or self.modes.cell(centre + step) == self.modes.real[mode]
+            if inside and self.log_density(self._point(mode, step, rest), 0)[0] > floor:
                 break
             step, rest = step / 2, rest / 2
-        return self._point(step, rest)
+        return self._point(mode, step, rest)
 
     def unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Long vectors, and the part of the log-density that is only the effects' Jacobian."""
         effects = self.objective.dm.effects
-        natural = self.objective.coordinates.backward(points[..., : len(self._centre)])
+        natural = self.objective.coordinates.backward(
+            points[..., : self.objective.coordinates.size]
+        )
         if self._joint is None or effects is None:
             return natural, np.zeros(points.shape[:-1])
         return effects.long(natural, self._joint.effects(points)), self._joint.log_jacobian(points)
