@@ -136,3 +136,24 @@ def test_a_seed_fixes_the_draws_of_several_modes_on_any_number_of_threads(monkey
     first = fit(square(0.5, 1.0), {"y": [1.5]}, MCMC)
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 1)
     np.testing.assert_array_equal(draws(fit(square(0.5, 1.0), {"y": [1.5]}, MCMC)), draws(first))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_lopsided_bounds_do_not_favour_a_sign(sign):
+    m = nl.RealNumber(float(sign), lower=-3, upper=10)
+    found = fit(nl.Model(lambda m: {"y": normal(m**2, 0.1)}, m=m), {"y": [4.0]}, MCMC)
+    assert found.params["m"] == approx(2 * sign, abs=0.01)
+    assert found.summary().facts["same fit, left out"] == f"m = {-2 * sign}"
+
+
+def test_a_twin_is_known_on_data_that_are_searched_by_a_sample():
+    y = np.random.default_rng(0).normal(4, 1, 4000)
+    found = fit(square(0, 1.0, start=-1.0), {"y": y}, MCMC)
+    assert found.params["m"] == approx(-np.sqrt(y.mean()), abs=0.002)
+
+
+def test_modes_of_one_height_that_fit_different_rows_are_no_twins():
+    m = nl.RealNumber(1.0, prior=normal(0, 2))
+    model = nl.Model(lambda m: {"y": pm.Cauchy.dist(m**3, 0.01)}, m=m)
+    found = fit(model, {"y": [-8, -8, 8, 8]}, VI)
+    assert (draws(found) > 0).mean() == approx(0.5, abs=0.05)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy import special
 
+from pmnl.backend.composite import Composite
 from pmnl.estimators.base import Optimum
 from pmnl.estimators.proposal import Proposal, weigh
 from pmnl.estimators.relabelling import Relabelling, relabel, relabellings
+from pmnl.search.optima import SAME
 
 # A lighter mode cannot hold either end of a 95% interval, and chains that began there would stay.
 REAL_MASS = 0.01
@@ -16,7 +18,7 @@ REAL_MASS = 0.01
 _DEPTH, _DEPTH_EACH = 20.0, 2.0
 _MOST_POLISHED = 16
 _SAME_PLACE = 0.5  # SDs apart
-_SAME_HEIGHT = 2e-3  # in the objective: twice what the verdict on one search allows
+_ALIKE = 0.02  # in each of two twins' marks, which allows for where their searches stopped
 _NEGLIGIBLE = 1e-5  # a share by Laplace's approximation that no correction would make real
 _WEIGHING_DRAWS = 500  # for each mode, which give its mass to about 5% of itself
 
@@ -28,6 +30,18 @@ def is_ordinary(optimum: Optimum) -> bool:
 
 def _distance(optimum: Optimum, point: np.ndarray) -> float:
     return float(np.linalg.norm(np.linalg.solve(optimum.spread, point - optimum.point)))
+
+
+def _marks(optimum: Optimum) -> np.ndarray:
+    """What twins share: the posterior's height, and each observation's log-likelihood.
+
+    The sampler's Jacobian is no part of the prior, so one Newton step takes out its pull.
+    """
+    objective, point = optimum.objective, optimum.point
+    jacobian, slope = Composite(objective.coordinates.log_jacobian, [], (), len(point))(point, 1)
+    step = optimum.spread @ (slope @ optimum.spread)
+    height = optimum.value + jacobian - slope @ step / 2
+    return np.append(height, objective.terms((point - step)[None])[0, :-1])
 
 
 def _distinct(
@@ -44,14 +58,15 @@ def _distinct(
             continue
         if any(_distance(o, found.point) < _SAME_PLACE for family in families for o in family):
             continue
-        # Twins have one likelihood, so they have one height only if the prior favours neither.
-        level = [f for f in families if abs(f[0].value - found.value) < _SAME_HEIGHT]
-        if optima.twins[row] and level:
-            level[0].append(found)
+        marks = _marks(found)
+        same = (f for f in families if np.abs(_marks(f[0]) - marks).max() < _ALIKE)
+        if family := next(same, None):
+            family.append(found)
         else:
             families.append([found])
-    for family in families[1:]:  # the search has done this for the best
-        family.sort(key=lambda o: float(np.linalg.norm((o.point - start) / best.typical)))
+    for family in families:
+        if family[0] is not best or np.ptp([o.value for o in family]) > SAME:  # or the search chose
+            family.sort(key=lambda o: float(np.linalg.norm((o.point - start) / best.typical)))
     return families
 
 
