@@ -34,7 +34,7 @@ def test_the_final_value_is_that_of_a_cold_evaluation(method):
 
 def test_the_objective_forgets_a_wild_point():
     dm = mixed("theoph_laplace")[0]
-    objective = Marginal(dm, nl.Laplace().integral(dm), priors=False)
+    objective = Marginal(dm, nl.Laplace().integral(dm), priors=False).searching()
     point = objective.starting_point(None)
     cold = objective.evaluate(point + 0.01, None).value
     for shift in (0, 4, -6, 40):
@@ -180,7 +180,7 @@ def test_a_correlation_of_one_is_a_boundary():
     assert found.loglik == approx(-best.fun, abs=1e-6)
     assert found.params["u_corr"] == approx(1)
     assert found.conf_int("u_corr")["upper_status"].item() == "bound"
-    assert any("omega is singular" in line for line in found.uncertainty.findings())
+    assert any("omega is singular" in each.message for each in found.uncertainty.findings())
 
 
 def test_a_grid_that_is_too_coarse_says_so():

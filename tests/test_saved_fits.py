@@ -1,7 +1,7 @@
 """A loaded fit is the fit that was saved."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import arviz as az
 import numpy as np
@@ -203,8 +203,11 @@ def test_the_saved_modes_are_kept_where_a_new_search_would_find_others(tmp_path)
     original = fitted("two modes")
     objective, point = original.estimate.objective, original.estimate.point
     mirrored = -objective.anchor.modes.effects
-    objective.anchor = objective._evaluate(point, mirrored)
-    original.save(tmp_path / "fit.nc")
+    found = original.estimate
+    moved = objective.fixed_at(
+        objective.evaluate(point, mirrored), found.root, found.typical, False
+    )
+    replace(original, estimate=replace(found, objective=moved)).save(tmp_path / "fit.nc")
     loaded = nl.load_fit(tmp_path / "fit.nc", original.dm.model)
     assert np.abs(mirrored).max() > 0.5
     np.testing.assert_allclose(loaded.estimate.objective.anchor.modes.effects, mirrored, atol=1e-6)

@@ -8,6 +8,7 @@ from cases import growth, orange
 from mixed_cases import grouped, one_way
 
 import pmnl as nl
+from pmnl.storage.saving import FORMAT
 
 exp, normal = pm.math.exp, pm.Normal.dist
 
@@ -110,8 +111,8 @@ def test_files_that_are_not_saved_fits(saved, orange_fits, tmp_path):
 def test_a_newer_format_is_refused(saved, tmp_path):
     (path := tmp_path / "new.nc").write_bytes(saved.read_bytes())
     with h5py.File(path, "r+") as file:
-        file["pmnl"].attrs["format"] = 2
-    with pytest.raises(nl.InputError, match=r"has format 2.*Upgrade pmnl"):
+        file["pmnl"].attrs["format"] = FORMAT + 1
+    with pytest.raises(nl.InputError, match=rf"has format {FORMAT + 1}.*Upgrade pmnl"):
         nl.load_fit(path, growth)
 
 

@@ -12,32 +12,12 @@ from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Effects, Group
-from pmnl.mixed.marginal import Evaluation, Marginal
 from pmnl.outcomes.curves import Curve
 from pmnl.outcomes.gather import Gather
 from pmnl.parameters.base import element_names
 
-_EXACT_UP_TO = 400  # effects in several groupings, for which their whole covariance is used
 _PRIOR_DRAWS = 4000
 _NORMAL_IQR = 1.349  # the SDs between a normal's quartiles
-
-
-def _conditional_roots(effects: Effects, objective: Marginal, at: Evaluation) -> np.ndarray:
-    """Directions in U whose outer products sum to the covariance of any one row's effects.
-
-    One direction can move all levels of a grouping at once, since a row has only one of them. That
-    omits the covariance between groupings, which is negative, so large designs err wide.
-    """
-    factor = at.modes.factor
-    if len(effects.groups) > 1 and effects.size <= _EXACT_UP_TO:
-        return factor.colour(np.eye(effects.size)).T
-    covariance, roots = objective.joint.pattern.matrix(factor.inverse(), slice(None)), []
-    for group in effects.groups:
-        i, j = np.broadcast_arrays(group.index.T[:, :, None], group.index.T[:, None])
-        blocks = np.linalg.cholesky(covariance[i.ravel(), j.ravel()].reshape(i.shape))
-        roots.append(np.zeros((len(group.index), effects.size)))
-        roots[-1][:, group.index] = blocks.transpose(2, 1, 0)
-    return np.concatenate(roots)
 
 
 def prior_sds(effects: Effects, natural: np.ndarray) -> np.ndarray:
@@ -71,14 +51,13 @@ def with_effects(
             values = effects.draw_new(uncertainty.natural, np.random.default_rng(0))
         wider.natural[:, first + new :] = values[:, effects.coordinate[new:]]
         return wider
-    assert isinstance(uncertainty, Profiled) and isinstance(uncertainty.optimum.objective, Marginal)
-    objective = uncertainty.optimum.objective
-    at = objective.evaluation(uncertainty.point)
-    size = effects.long_size - first
-    centre, drift, roots = np.zeros(size), np.zeros((size, len(at.point))), np.zeros((0, size))
+    assert isinstance(uncertainty, Profiled)
+    size, count = effects.long_size - first, len(uncertainty.point)
+    centre, drift, roots = np.zeros(size), np.zeros((size, count)), np.zeros((0, size))
     if known:
-        centre[:new], drift[:new] = at.modes.effects, at.drift
-        roots = np.pad(_conditional_roots(effects, objective, at), ((0, 0), (0, size - new)))
+        given = uncertainty.optimum.conditional()
+        centre[:new], drift[:new] = given.centre, given.drift
+        roots = np.pad(given.roots(), ((0, 0), (0, size - new)))
     if fresh:
         prior = np.diag(prior_sds(effects, uncertainty.natural))[:, effects.coordinate]
         prior[:, :new] = 0.0

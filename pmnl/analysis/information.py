@@ -112,7 +112,7 @@ class CramerRao(Summarised):
         self.table = table.rename(columns={"estimate": "value"})
         self.information = pd.DataFrame(root.T @ root, names, names)
         self.flat_directions = wald.flat_directions()
-        self._verdict = tuple(wald.findings())
+        self._verdict = tuple(map(str, wald.findings()))
         self._notes = tuple(f"The information in {name} is a simulation's." for name in simulated)
 
     def __getitem__(self, name: str) -> Any:

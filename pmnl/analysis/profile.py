@@ -82,7 +82,7 @@ class Profiled(Wald):
 
     def __init__(self, optimum: Optimum):
         coordinates = optimum.objective.coordinates
-        super().__init__(coordinates, optimum.point, optimum.spread, optimum.flat, optimum.limits)
+        super().__init__(coordinates, optimum.point, optimum.root, optimum.flat, optimum.limits)
         self.optimum, self.threshold = optimum, threshold_of(optimum)
         if coordinates.redundant.any():  # a profile would wander among the weights' many optima
             self.interval_methods = ("wald", "profile", "sandwich")
@@ -121,7 +121,7 @@ class Profiled(Wald):
         )
         problem.fixed, problem.kinks = (
             np.zeros_like(problem.fixed),
-            found.spread if found.kinked else None,
+            found.root if found.kinked else None,
         )
         with progress() as report, single_threaded_blas(problem.size), compiling_when_due():
             problem.watch = lambda: report(label)
@@ -219,7 +219,7 @@ class Profiled(Wald):
         )
         sizes = sizes * np.where(self.coordinates.has_units, 1.0, _LOOSE_LOG / LOOSE)
         loose = found.flat.any(axis=1) | ~(
-            np.hypot.reduce(found.spread, axis=1, initial=0.0) < LOOSE * sizes
+            np.hypot.reduce(found.root, axis=1, initial=0.0) < LOOSE * sizes
         )
         loose[[limit.coordinate for limit in found.limits]] = True
         return np.array(

@@ -6,8 +6,7 @@ from pmnl.analysis.targets import Target
 from pmnl.analysis.wald import Wald, normal_quantile, student_quantile
 from pmnl.estimators.base import Optimum
 from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals
-from pmnl.mixed.integrals import Gaussian, Rule
-from pmnl.mixed.marginal import Marginal
+from pmnl.mixed.integrals import Gaussian
 
 _STEP = 1e-3  # standard errors
 _NO_SCORE = 1e-5  # for each standard error
@@ -15,12 +14,9 @@ _NO_SCORE = 1e-5  # for each standard error
 
 def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
     """Each cluster's slope along each column of the covariance's root: (clusters, columns)."""
-    objective, steps = optimum.objective, _STEP * optimum.spread.T
-    rule: Rule = Gaussian()
-    modes = None
-    if isinstance(objective, Marginal):
-        rule, modes = objective.integral, objective.evaluation(optimum.point).modes.effects
-    likelihood = ClusterLikelihood(objective.dm, clusters, rule)
+    objective, steps = optimum.objective, _STEP * optimum.root.T
+    modes = optimum.conditional().centre if objective.dm.effects else None
+    likelihood = ClusterLikelihood(objective.dm, clusters, objective.integral or Gaussian())
     above, below = (
         likelihood(objective.coordinates.backward(optimum.point + side * steps), modes)
         for side in (1, -1)
@@ -32,9 +28,9 @@ def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
 def _private(optimum: Optimum, scores: np.ndarray) -> np.ndarray:
     """A direction for each coordinate that only one cluster depends on. That cluster's score is
     zero at the optimum, whatever its noise, so the scores say nothing of the error."""
-    se = np.linalg.norm(optimum.spread, axis=1)
+    se = np.linalg.norm(optimum.root, axis=1)
     varies = np.flatnonzero(np.isfinite(se) & (se > 0))
-    by_coordinate = scores @ np.linalg.pinv(optimum.spread[varies] / se[varies, None])
+    by_coordinate = scores @ np.linalg.pinv(optimum.root[varies] / se[varies, None])
     lone = varies[np.sort(np.abs(by_coordinate), axis=0)[-2] < _NO_SCORE]
     return np.eye(len(se))[:, lone] * se[lone]
 
@@ -52,7 +48,7 @@ class Sandwich:
         scores = _scores(optimum, clusters)
         # With priors, the scores do not sum to zero.
         centred = (scores - scores.mean(axis=0)) * np.sqrt(self.count / (self.count - 1))
-        self._root = optimum.spread @ np.linalg.qr(centred, mode="r").T
+        self._root = optimum.root @ np.linalg.qr(centred, mode="r").T
         self._flat = np.hstack([optimum.flat, _private(optimum, scores)])
 
     def wald(self, widened: float = 1.0) -> Wald:

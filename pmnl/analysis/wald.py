@@ -11,6 +11,7 @@ import numpy as np
 from pmnl.analysis.targets import Scalars, Target
 from pmnl.analysis.uncertainty import FAILED, End, Uncertainty, pieces, unclosed
 from pmnl.backend.rows import row_function
+from pmnl.findings import Finding, statement
 from pmnl.outcomes.curves import Function
 from pmnl.parameters.coordinates import Coordinates
 from pmnl.search.limits import Limit
@@ -210,21 +211,21 @@ class Wald(Uncertainty):
             if len(moved := np.flatnonzero(direction))
         ]
 
-    def findings(self, unlimited: Sequence[str] = ()) -> list[str]:
+    def findings(self, unlimited: Sequence[str] = ()) -> list[Finding]:
         """Say which parameters the data do not determine. Those `unlimited` have no end at all."""
-        lines, coordinates = [], self.coordinates
+        found, coordinates = [], self.coordinates
         flat = self.flat_directions()
         if alone := [name for direction in flat if len(direction) == 1 for name in direction]:
             offset = ", or a learned function offsets it" if coordinates.redundant.any() else ""
-            lines.append(
-                f"Not identified: {', '.join(alone)}. The fit does not depend on it{offset}."
-            )
+            said = f"Not identified: {', '.join(alone)}. The fit does not depend on it{offset}."
+            found.append(statement("flat_direction", said, alone))
         for direction in (direction for direction in flat if len(direction) > 1):
             moves = ", ".join(f"{name} by {rate:+.4g}" for name, rate in direction.items())
-            lines.append(
+            said = (
                 f"Not identified: {', '.join(direction)}. The fit is the same along the flat "
                 f"direction that changes {moves} (on their declared scales)."
             )
+            found.append(statement("flat_direction", said, direction))
         values = self.elements()[0]
         sides = {limit.coordinate: limit.side for limit in self.limits}
         sides |= {k: np.sign(z) for k, z in enumerate(self.extended) if np.isinf(z)}
@@ -234,22 +235,24 @@ class Wald(Uncertainty):
             if element < 0:
                 span = fixed.spans[owner]
                 edge = fixed.parameters[owner].describe_edge
-                lines.append(edge(owner, fixed.element_names[span], values[span]))
+                said = edge(owner, fixed.element_names[span], values[span])
+                found.append(statement("bound", said, [owner]))
             elif name in alone:
                 continue
             elif name in unlimited:
-                lines.append(f"Not identified: {name}. The data set no bound on either side.")
+                said = f"Not identified: {name}. The data set no bound on either side."
+                found.append(statement("unlimited", said, [name]))
             elif np.isinf(value):
                 which = "a lower" if side > 0 else "an upper"
-                lines.append(
-                    f"{name} → {'' if side > 0 else '−'}∞: the data give only {which} bound."
-                )
+                said = f"{name} → {'' if side > 0 else '−'}∞: the data give only {which} bound."
+                found.append(statement("limit", said, [name]))
             else:
-                lines.append(
-                    f"{name} is on its {'upper' if side > 0 else 'lower'} bound, {value:g}."
-                )
+                said = f"{name} is on its {'upper' if side > 0 else 'lower'} bound, {value:g}."
+                found.append(statement("bound", said, [name]))
         if sides:
-            lines.append("The other standard errors are conditional on this.")
+            said = "The other standard errors are conditional on this."
+            found.append(statement("conditional_errors", said))
         if len(self.undetermined):
-            lines.append("Standard errors allow for the weights that the data determine.")
-        return list(dict.fromkeys(lines))
+            said = "Standard errors allow for the weights that the data determine."
+            found.append(statement("undetermined_weights", said))
+        return list(dict.fromkeys(found))

@@ -11,8 +11,12 @@ import pandas as pd
 
 from pmnl import collector
 from pmnl.errors import InputError, check_choice, check_count
+from pmnl.findings import Finding
+from pmnl.likelihood.criterion import Conditional
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
+from pmnl.mixed.integrals import Gaussian
+from pmnl.mixed.marginal import Marginal
 from pmnl.search.limits import Limit
 from pmnl.search.optima import Optima
 
@@ -28,7 +32,7 @@ class Optimum:
     ----------
     point
         Finite coordinates; for a minimum at infinity, far enough out to make no difference.
-    spread
+    root
         A matrix whose product with its transpose is the covariance of the coordinates, given the
         `limits` and one arbitrary position along each flat direction.
     flat
@@ -40,9 +44,9 @@ class Optimum:
     tried, work
         The number of starts, and the counted seconds that the whole search took.
     held
-        Redundant weights that add nothing to the rest, and that `spread` takes as given.
+        Redundant weights that add nothing to the rest, and that `root` takes as given.
     kinked
-        Whether the objective has no Hessian there, so that `spread` comes from the rows' scores.
+        Whether the objective has no Hessian there, so that `root` comes from the rows' scores.
     starts
         For `Multistart`, a row for each search.
     """
@@ -50,19 +54,27 @@ class Optimum:
     objective: Objective
     point: np.ndarray
     value: float
-    spread: np.ndarray
+    root: np.ndarray
     flat: np.ndarray
     limits: tuple[Limit, ...]
     centre: np.ndarray
     typical: np.ndarray
     iterations: int
-    problems: tuple[str, ...]
+    problems: tuple[Finding, ...]
     optima: Optima
     tried: int = 1
     work: float = 0.0
     kinked: bool = False
     held: tuple[int, ...] = ()
     starts: pd.DataFrame | None = None
+
+    def conditional(self) -> Conditional:
+        """The random effects given the data: as the criterion has them, or else at their modes."""
+        criterion = self.objective
+        if (own := criterion.conditional(self.point)) is not None:
+            return own
+        options = criterion.priors, criterion.constants, criterion.sampling
+        return Marginal(criterion.dm, Gaussian(), *options).conditional(self.point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +90,7 @@ class Draws:
     statistics: dict[str, np.ndarray]
     diagnostics: pd.DataFrame
     settings: dict[str, Any]
-    problems: tuple[str, ...]
+    problems: tuple[Finding, ...]
     log_likelihood: bool | None = None
 
     @property

@@ -14,6 +14,7 @@ from pmnl.estimators import nuts, redundancy
 from pmnl.estimators.base import Draws, Method, Values, array_stats
 from pmnl.estimators.posterior_target import SEARCHES, PosteriorTarget, refuse_too_many
 from pmnl.estimators.visits import Visits
+from pmnl.findings import Finding, fault
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
@@ -135,14 +136,16 @@ class MCMC(Method):
         }
         problems = self._problems(diagnostics, divergences)
         if visits and visits.several and (unmixed or problems):
-            problems.insert(0, (_UNMIXED if unmixed else _SEVERAL).format(visits.describe()))
+            said = (_UNMIXED if unmixed else _SEVERAL).format(visits.describe())
+            problems.insert(0, fault("several_modes", said))
         settings |= visits.facts(not problems) if visits else {}
         if problems and not (self.draws or unmixed):
-            problems.append(
+            said = (
                 f"Sampling failed within its budget: {run} runs, ending with {have:,} draws a "
                 f"chain at target_accept {target:g}. Tighten the priors or "
                 "reparameterise."
             )
+            problems.append(fault("sampling_budget", said))
         statistics["lp"] -= jacobian
         found = (statistics, diagnostics, settings, tuple(problems), self.log_likelihood)
         return Draws(objective, long, *found)
@@ -163,18 +166,21 @@ class MCMC(Method):
         floor = 5 * self.ess / points.shape[1] if long.any() else 1.0
         return min(10.0, max(1.0, floor) if worst <= 1 else max(1.5, 1.3 * worst, floor))
 
-    def _problems(self, diagnostics: pd.DataFrame, divergences: int) -> list[str]:
+    def _problems(self, diagnostics: pd.DataFrame, divergences: int) -> list[Finding]:
         problems = []
         if divergences:
-            problems.append(f"{divergences:,} transitions diverged, so the draws may be biased.")
+            said = f"{divergences:,} transitions diverged, so the draws may be biased."
+            problems.append(fault("divergences", said))
         if len(bad := diagnostics["r_hat"][~(diagnostics["r_hat"] <= MAX_R_HAT)]):
-            problems.append(f"R-hat is up to {bad.max():.3f}, over 1.01, for {listing(bad.index)}.")
+            said = f"R-hat is up to {bad.max():.3f}, over 1.01, for {listing(bad.index)}."
+            problems.append(fault("r_hat", said, bad.index))
         least = diagnostics[["ess_bulk", "ess_tail"]].min(axis=1, skipna=False)
         if len(bad := least[~(least >= self.ess)]):
-            problems.append(
+            said = (
                 f"The effective size is as low as {bad.min():.0f}, under {self.ess}, for "
                 f"{listing(bad.index)}."
             )
+            problems.append(fault("effective_size", said, bad.index))
         return problems
 
 

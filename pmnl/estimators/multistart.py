@@ -13,6 +13,7 @@ from pmnl.estimators.adaptors.problems import scaled_problem
 from pmnl.estimators.adaptors.spikes import collapsed
 from pmnl.estimators.adaptors.starts import spread_starts
 from pmnl.estimators.base import Method, Optimiser, Optimum, Values
+from pmnl.findings import in_words
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.runner import Result, check_jobs, run
@@ -40,7 +41,7 @@ class _Search:
             not found.problems
             and collapsed(found.objective, found.point[None], np.ones(1, bool))[0]
         )
-        return found.value, _COLLAPSED if is_spike else " ".join(found.problems), natural
+        return found.value, _COLLAPSED if is_spike else in_words(found.problems), natural
 
 
 def _table(results: list[Result], objective: Objective) -> pd.DataFrame:

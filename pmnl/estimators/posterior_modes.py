@@ -29,7 +29,7 @@ def is_ordinary(optimum: Optimum) -> bool:
 
 
 def _distance(optimum: Optimum, point: np.ndarray) -> float:
-    return float(np.linalg.norm(np.linalg.solve(optimum.spread, point - optimum.point)))
+    return float(np.linalg.norm(np.linalg.solve(optimum.root, point - optimum.point)))
 
 
 def _marks(optimum: Optimum) -> np.ndarray:
@@ -39,7 +39,7 @@ def _marks(optimum: Optimum) -> np.ndarray:
     """
     objective, point = optimum.objective, optimum.point
     jacobian, slope = Composite(objective.coordinates.log_jacobian, [], (), len(point))(point, 1)
-    step = optimum.spread @ (slope @ optimum.spread)
+    step = optimum.root @ (slope @ optimum.root)
     height = optimum.value + jacobian - slope @ step / 2
     return np.append(height, objective.terms((point - step)[None])[0, :-1])
 
@@ -92,7 +92,7 @@ class Modes:
         self, best: Optimum, start: np.ndarray, polish: Callable[[np.ndarray], Optimum | None]
     ):
         families, self.coordinates = _distinct(best, start, polish), best.objective.coordinates
-        rough = special.softmax([np.linalg.slogdet(f[0].spread)[1] - f[0].value for f in families])
+        rough = special.softmax([np.linalg.slogdet(f[0].root)[1] - f[0].value for f in families])
         kept = np.flatnonzero(rough > _NEGLIGIBLE)
         sizes = [len(families[k]) for k in kept]
         self.optima = [optimum for k in kept for optimum in families[k]]
@@ -150,4 +150,4 @@ class Modes:
 
 
 def _normals(optima: Iterable[Optimum]) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(optimum.point, optimum.spread) for optimum in optima]
+    return [(optimum.point, optimum.root) for optimum in optima]

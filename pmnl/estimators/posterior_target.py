@@ -73,28 +73,22 @@ class Survey:
     def __init__(self, dm: DataModel, start: Values, constants: Values, rule: Rule, search: str):
         self.objective = Objective(dm, priors=True, constants=constants, sampling=True)
         require_priors(self.objective)
-        self._rule, point = rule, self.objective.starting_point(start)
+        point, target = self.objective.starting_point(start), self.objective
         if dm.effects:
             self.objective.refuse_start(point, self.objective(point, 1))
-        target = self._target()
+            target = Marginal(dm, rule, True, constants, sampling=True)
         best, self.modes = _minimise(target, point, search), None
         root = np.diag(np.where(point == 0, 0.05, 0.05 * np.abs(point)))
         if best:
             _require_proper(best)
             root = np.diag(best.typical) / 2
-        self.origins, self.masses = [Origin(target, point, root)], np.ones(1)
+        self.origins = [Origin(best.objective if best else target, point, root)]
+        self.masses = np.ones(1)
         if best and is_ordinary(best):
-            self.modes = Modes(best, point, lambda near: _minimise(self._target(), near, "local"))
+            self.modes = Modes(best, point, lambda near: _minimise(target, near, "local"))
             real = [self.modes.optima[k] for k in self.modes.real]
-            self.origins = [Origin(mode.objective, mode.point, mode.spread) for mode in real]
+            self.origins = [Origin(mode.objective, mode.point, mode.root) for mode in real]
             self.masses = self.modes.shares[self.modes.real]
-
-    def _target(self) -> Objective:
-        """A marginal remembers the effects at its optimum, so each search needs its own."""
-        dm, constants = self.objective.dm, self.objective.constants
-        if dm.effects is None:
-            return self.objective
-        return Marginal(dm, self._rule, True, constants, sampling=True)
 
 
 def _minimise(target: Objective, start: np.ndarray, search: str) -> Optimum | None:

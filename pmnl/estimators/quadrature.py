@@ -7,6 +7,7 @@ import numpy as np
 from pmnl.errors import InputError, check_count
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal.method import MarginalMethod
+from pmnl.findings import fault
 from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.clusters import has_long_tails
 from pmnl.mixed.integrals import EvenGrid, Quadrature, Stretched
@@ -19,6 +20,7 @@ _STRETCHED_NODES = {1: (61, 121, 241, 481, 961), 2: (25, 41, 71, 141), 3: (15, 2
 _FEWEST_NODES = 3
 # A change in the log-likelihood that is too small to move an interval's end by 1% of its width.
 _SETTLED = 0.02
+_FEWEST_EVEN_NODES = 13  # one for each prior SD
 _DEFAULT_EVEN_NODES = {1: 241, 2: 61}
 
 
@@ -44,8 +46,9 @@ def _ladder(dm: DataModel) -> list[Quadrature]:
     hermite = _HERMITE_NODES.get(width) or [_checked(_FEWEST_NODES, width, MOST_HERMITE_NODES)]
     stretched = _STRETCHED_NODES.get(width, ())
     if stretched and has_long_tails(dm):
-        return list(map(Stretched, stretched))
-    return [*map(Quadrature, hermite), *(Stretched(n) for n in stretched if n > 2 * hermite[-1])]
+        return [Stretched(n, automatic=True) for n in stretched]
+    finer = [Stretched(n, automatic=True) for n in stretched if n > 2 * hermite[-1]]
+    return [*(Quadrature(n, automatic=True) for n in hermite), *finer]
 
 
 @np.errstate(all="ignore")
@@ -100,7 +103,7 @@ class GHQuadrature(MarginalMethod):
                     f"The quadrature has not settled: {rule.nodes} nodes change the log-likelihood "
                     f"by {gap:.2g}. Use MCMC()."
                 )
-                return replace(found, problems=(unsettled, *found.problems))
+                return replace(found, problems=(fault("too_few_nodes", unsettled), *found.problems))
             found = _ByRule(**vars(self), rule=rule).estimate(dm, _onward(found, start), constants)
         return found
 
@@ -132,7 +135,7 @@ class GridQuadrature(MarginalMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.nodes is not None:
-            check_count("nodes", self.nodes, 13)
+            check_count("nodes", self.nodes, _FEWEST_EVEN_NODES)
 
     def integral(self, dm: DataModel) -> EvenGrid:
         effects = dm.model.graph.effects.values()
@@ -142,7 +145,8 @@ class GridQuadrature(MarginalMethod):
                 "Use GHQuadrature() or MCMC()."
             )
         width = _width(dm)
-        return EvenGrid(_checked(self.nodes or _DEFAULT_EVEN_NODES[width], width, MOST_POINTS))
+        nodes = _checked(self.nodes or _DEFAULT_EVEN_NODES[width], width, MOST_POINTS)
+        return EvenGrid(nodes, automatic=self.nodes is None)
 
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         found = super().estimate(dm, start, constants)
@@ -155,4 +159,4 @@ class GridQuadrature(MarginalMethod):
             f"The grid is too coarse for what the data say about the effects: it needs at least "
             f"{needed:,} nodes. Raise `nodes`, or use GHQuadrature() if each level has one mode."
         )
-        return replace(found, problems=(coarse, *found.problems))
+        return replace(found, problems=(fault("too_few_nodes", coarse), *found.problems))

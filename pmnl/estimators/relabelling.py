@@ -27,7 +27,7 @@ def _between(mode: Optimum, twin: Optimum) -> Relabelling | None:
     coordinates = objective.coordinates
     here, there = coordinates.backward(mode.point), coordinates.backward(twin.point)
     noise = np.random.default_rng(0).standard_normal((_CHECKS, len(mode.point)))
-    points = mode.point + noise @ mode.spread.T
+    points = mode.point + noise @ mode.root.T
     around = coordinates.backward(points)
     misses = np.abs(there[:, None, None] - (here[:, None] * _FORMS[:, 0] + _FORMS[:, 1]))
     misses /= around.std(axis=0)[:, None] + _EQUAL * np.abs(here)[:, None] + 1e-100

@@ -14,6 +14,7 @@ from pmnl.estimators.pareto import smoothed, trusted_up_to
 from pmnl.estimators.posterior_target import SEARCHES, Origin, Survey, refuse_too_many
 from pmnl.estimators.proposal import Proposal, weigh
 from pmnl.estimators.visits import Visits
+from pmnl.findings import Finding, fault
 from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.clusters import rule_for_draws
 from pmnl.progress import progress
@@ -92,9 +93,11 @@ class VI(Method):
         if modes is not None:
             visits = Visits(modes, points[None, chosen])
             if not problems and visits.missed():
-                problems.append("The approximation misses a mode. Use MCMC().")
+                said = "The approximation misses a mode. Use MCMC()."
+                problems.append(fault("missed_mode", said))
             if problems and visits.several:
-                problems.append(f"The posterior has several modes: {visits.describe()}.")
+                said = f"The posterior has several modes: {visits.describe()}."
+                problems.append(fault("several_modes", said))
             settings |= visits.facts(not problems)
         statistics = {"lp": density[None, chosen]}
         found = (statistics, pd.DataFrame(), settings, tuple(problems))
@@ -111,13 +114,14 @@ class VI(Method):
             lambda steps: report(f"ADVI: step {steps}"),
         )
 
-    def _problems(self, k: float, effective: float, settled: bool) -> list[str]:
+    def _problems(self, k: float, effective: float, settled: bool) -> list[Finding]:
         limit, advice = trusted_up_to(self.draws), "Use MCMC()."
         if k <= limit and effective >= _LEAST_SHARE * self.draws:
             return []
         if not settled:
             advice = "ADVI had not settled: raise `max_iterations`, or use MCMC()."
-        return [
+        said = (
             f"The approximation is poor: Pareto k is {k:.2f} (at most {limit:.2g} will do), and "
             f"{effective:,.0f} of {self.draws:,} draws are effective. {advice}"
-        ]
+        )
+        return [fault("pareto_k", said)]

@@ -45,7 +45,7 @@ class Visits:
         """Optima, by the elements in which they lie the most SDs apart."""
         coordinates, first = self._modes.coordinates, self._modes.optima[among[0]]
         natural = coordinates.backward(np.array([self._modes.optima[k].point for k in among]))
-        steps = coordinates.backward(first.point + first.spread.T) - natural[0]
+        steps = coordinates.backward(first.point + first.root.T) - natural[0]
         gaps = np.ptp(natural, axis=0) / (np.linalg.norm(steps, axis=0) + 1e-300)
         most = np.argsort(-gaps.round(1), kind="stable")[:_MOST_NAMED]
         shown, names = (

@@ -109,7 +109,7 @@ def compare(fits: Fits, *, rank: bool = True) -> Comparison:
             )
     maxima = {label: fit for label, fit in fits.items() if not np.isnan(fit.aic)}
     if rank:
-        ranking.require_one_approximation(maxima)
+        ranking.require_comparable(maxima)
     maxima = {label: fit for label, fit in maxima.items() if fit.converged}
     tables = {label: estimate_table(fit.dm.model, fit.uncertainty) for label, fit in fits.items()}
     moved = _moved(fits, maxima, tables)

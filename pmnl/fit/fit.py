@@ -25,11 +25,11 @@ from pmnl.analysis.wald import Wald
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, check_choice, check_count, check_fraction, listing
 from pmnl.estimators.base import Estimate, Method, Optimum
+from pmnl.findings import Finding
 from pmnl.fit import report
+from pmnl.likelihood.criterion import Sampled
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.simulation import simulations
-from pmnl.mixed.importance import Sampled, importance_sample
-from pmnl.mixed.marginal import Marginal
 from pmnl.seeds import generator_of
 
 if TYPE_CHECKING:
@@ -60,6 +60,11 @@ class Fit(Summarised):
     @property
     def converged(self) -> bool:
         return not self.estimate.problems
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The summary's verdict as values with a `code`: first any problems, then statements."""
+        return self._report.findings
 
     @property
     def params(self) -> dict[str, Any]:
@@ -105,7 +110,7 @@ class Fit(Summarised):
     def loglik(self) -> float:
         """The log-likelihood at the optimum, with every constant. NaN for draws."""
         found = self.estimate
-        if isinstance(found, Optimum) and found.objective.priors:
+        if isinstance(found, Optimum) and not found.objective.is_likelihood:
             return found.objective.log_likelihood(found.point)
         return -self.objective
 
@@ -113,7 +118,7 @@ class Fit(Summarised):
     def degrees_of_freedom(self) -> float:
         """For a maximum of the likelihood, the free parameters less the flat directions."""
         found = self.estimate
-        if isinstance(found, Optimum) and not found.objective.priors:
+        if isinstance(found, Optimum) and found.objective.is_likelihood:
             return len(found.point) - found.flat.shape[1] - len(found.held)
         return math.nan
 
@@ -270,12 +275,11 @@ class Fit(Summarised):
         """The true log-likelihood at the estimates by importance sampling: `loglik`, and its Monte
         Carlo `se`. By default `samples` is 4,000, or fewer on large data."""
         found = self.estimate
-        if not (isinstance(found, Optimum) and isinstance(found.objective, Marginal)):
+        if not isinstance(found, Optimum) or self.dm.effects is None:
             raise InputError("Only a fit by Laplace, FOCEI or quadrature has an integral to check.")
         if samples is not None:
             check_count("samples", samples, 16)
-        at, generator = found.objective.evaluation(found.point), generator_of(random_seed)
-        return importance_sample(found.objective, at, samples, generator)
+        return found.conditional().log_likelihood(samples, generator_of(random_seed))
 
     def loo(self) -> LOO:
         """Leave-one-out cross-validation of a posterior: by row or, in a Markov or mixed model, by
@@ -324,15 +328,15 @@ class Fit(Summarised):
 
     def summary(self) -> Summary:
         """The verdict, then the estimates with 95% intervals."""
-        return deepcopy(self._summary)
+        return deepcopy(self._report.summary)
 
     @cached_property
-    def _summary(self) -> Summary:
-        summary = report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
+    def _report(self) -> report.Report:
+        plain = report.summarise(self.method, self.estimate, self.uncertainty, self.criteria())
         if self.dm.effects is None:
-            return summary
+            return plain
         check = self.marginal_likelihood() if self.estimate.objective.approximation else None
-        return report.add_effects(summary, self.dm, self.random_effects, self.loglik, check)
+        return report.add_effects(plain, self.dm, self.random_effects, self.loglik, check)
 
     def criteria(self) -> dict[str, float]:
         """The objective, log-likelihood, AIC and BIC, each where it is defined."""

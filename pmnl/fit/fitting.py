@@ -7,6 +7,7 @@ from typing import Any
 from pmnl.analysis.values import Named, off_edges
 from pmnl.errors import ConvergenceWarning, InputError
 from pmnl.estimators.base import Method, Values
+from pmnl.findings import in_words
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel, check_data_model
 
@@ -38,6 +39,6 @@ def fit_model(
     start = check_request(dm, method, start)
     fit = Fit(dm, method, method.estimate(dm, start, constants))
     if not fit.converged:
-        message = f"{method.name} did not converge. {' '.join(fit.estimate.problems)}"
+        message = f"{method.name} did not converge. {in_words(fit.estimate.problems)}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return fit

@@ -14,6 +14,7 @@ def load_fit(path: str | os.PathLike, model: Model) -> Fit:
     A file holds no code, so give the `model` that was fitted. It is recognised by its declarations
     and its values at a few points: its name, wording and initial values may differ, and it may
     have further named quantities. Any other difference that those show raises a `ModelError`.
+    A fit whose likelihood a later release corrected opens as not converged, and says why.
     """
     if not isinstance(model, Model):
         raise InputError(

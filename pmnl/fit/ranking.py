@@ -14,15 +14,13 @@ from pmnl.mixed.clusters import Clusters, ties
 _ROUNDING = 1e-3  # in a deviance, which is as close as the verdict asks a maximum to be
 
 
-def require_one_approximation(maxima: dict[str, Fit]) -> None:
-    """One method may choose its nodes by the model, and an exact likelihood agrees with any."""
-    for (first, a), (second, b) in combinations(maxima.items(), 2):
-        names = [fit.estimate.objective.approximation for fit in (a, b)]
-        if None not in names and names[0] != names[1] and a.method != b.method:
+def require_comparable(maxima: dict[str, Fit]) -> None:
+    for first, second in combinations(maxima, 2):
+        a, b = (maxima[label].estimate.objective for label in (first, second))
+        if reason := a.incomparable(b) or b.incomparable(a):
             raise InputError(
-                f"{first!r} is by {names[0]} and {second!r} by {names[1]}. Likelihoods from "
-                "different approximations cannot be ranked. Fit both by one method, or list them "
-                "with `rank=False`."
+                f"{first!r} and {second!r} cannot be compared. {reason} To list them only, pass "
+                "`rank=False`."
             )
 
 

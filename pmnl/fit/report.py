@@ -1,7 +1,7 @@
 """The summary of a fit."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from pmnl.analysis.targets import select
 from pmnl.analysis.values import estimate_table
 from pmnl.display import Summary
 from pmnl.estimators.base import Draws, Estimate, Method, Optimum
+from pmnl.findings import Finding, in_words, statement
+from pmnl.likelihood.criterion import Sampled
 from pmnl.likelihood.data_model import DataModel
-from pmnl.mixed.importance import Sampled
 from pmnl.search.optima import SAME, levels
 from pmnl.search.ranges import BetterOptimumError
 
@@ -22,12 +23,23 @@ from pmnl.search.ranges import BetterOptimumError
 _PROMPT = 0.45
 _SENSITIVE = 0.05
 _MOST_COLUMNS = 10
+_LOWER = 0.01  # in the objective: past the error of a search that stopped short
+# The error allowed to an approximate log-likelihood. Harmless errors add up over levels, so it
+# grows with their number; and the check's own error counts at this many standard errors.
+_ALLOWANCE, _ALLOWANCE_FOR_A_LEVEL, _CHECK_ERRORS = 0.5, 0.02, 3.0
 _STATUS = {
     "open": "the data set no limit on that side",
     "bound": "a bound sets the end, not the data",
     "prior": "the prior sets the end more than the data do",
     "failed": "the end could not be found",
 }
+
+
+class Report(NamedTuple):
+    """A summary, and the findings behind its verdict."""
+
+    summary: Summary
+    findings: tuple[Finding, ...]
 
 
 def _intervals(
@@ -122,47 +134,54 @@ def optima(found: Optimum) -> pd.DataFrame:
     return table
 
 
-def _reach(found: Optimum) -> list[str]:
+def _reach(found: Optimum) -> list[Finding]:
     """How far the search went, and any optimum that fits in just the same way."""
     points, values, counts, twins = found.optima
     coordinates, same = found.objective.coordinates, values < found.value + 5 * SAME
     if coordinates.redundant.any():
-        return ["One local search: learned weights have many optima, and `seed` picks among them."]
+        said = "One local search: learned weights have many optima, and `seed` picks among them."
+        return [statement("search", said)]
     if found.tried == 1:
         return []
     agreeing = int(counts[same].sum())
-    lines = [f"Best of {found.tried:,} starts; {agreeing:,} agree{'s' * (agreeing == 1)}."]
+    said = f"Best of {found.tried:,} starts; {agreeing:,} agree{'s' * (agreeing == 1)}."
     if agreeing == 1:
-        lines[0] += " A better optimum may have been missed: try other start values, or Multistart."
+        said += " A better optimum may have been missed: try other start values, or Multistart."
+    lines = [statement("lone_optimum" if agreeing == 1 else "search", said)]
     for twin in points[twins & same][:1]:
         own, other = coordinates.backward(np.array([found.point, twin]))
         names = found.objective.fixed.element_names
         differing = np.flatnonzero(np.abs(other - own) > 1e-2 * np.abs(own))[:_MOST_COLUMNS]
         where = ", ".join(f"{names[k]} = {other[k]:.3g}" for k in differing)
-        lines.append(f"The same fit is also at {where}. The intervals leave that optimum out.")
+        said = f"The same fit is also at {where}. The intervals leave that optimum out."
+        lines.append(statement("twin_optimum", said, (names[k] for k in differing)))
     return lines
 
 
-def _search_verdict(starts: pd.DataFrame, value: float) -> list[str]:
+def _search_verdict(starts: pd.DataFrame, value: float) -> list[Finding]:
     number = starts["optimum"]
     best, failed, others = (number == 1).sum(), (number == 0).sum(), max(0, number.max() - 1)
     if not best:
-        return [f"None of the {len(starts):,} starts converged."]
-    lines = [
+        return [statement("search", f"None of the {len(starts):,} starts converged.")]
+    counts = (
         f"Of {len(starts):,} starts, {best:,} reached this optimum, {(number > 1).sum():,} reached "
         f"{others:,} worse, and {failed:,} failed."
         if others
         else f"Of {len(starts):,} starts, {best:,} reached this optimum and {failed:,} failed."
-    ]
+    )
+    lines = [statement("search", counts)]
     if value < starts["objective"][number == 1].min() - SAME:
-        return [f"None of the {len(starts):,} starts did as well as the method's own search."]
+        said = f"None of the {len(starts):,} starts did as well as the method's own search."
+        return [statement("search", said)]
     if best == 1:
-        lines.append("As only one did, a better optimum may have been missed. Use more starts.")
-    if (least := starts["objective"].min()) < value - 0.01:
-        lines.append(
+        said = "As only one did, a better optimum may have been missed. Use more starts."
+        lines.append(statement("lone_optimum", said))
+    if (least := starts["objective"].min()) < value - _LOWER:
+        said = (
             f"A search that did not converge got lower, to {least:.6g}. The likelihood may be "
             "unbounded, or have a better optimum there."
         )
+        lines.append(statement("lower_elsewhere", said))
     return lines
 
 
@@ -171,28 +190,31 @@ def summarise(
     estimate: Estimate,
     uncertainty: Profiled | Posterior,
     criteria: dict[str, float],
-) -> Summary:
+) -> Report:
     dm = estimate.objective.dm
     verdict = [
-        f"NOT CONVERGED. {' '.join(estimate.problems)}" if estimate.problems else "Converged."
+        f"NOT CONVERGED. {in_words(estimate.problems)}" if estimate.problems else "Converged."
     ]
+    found: list[Finding] = []
     facts: dict[str, Any] = {"observations": dm.nobs, **criteria}
     kind, ends, notes = _intervals(estimate, uncertainty)
     tables: dict[str, pd.DataFrame] = {}
-    notes += [f"No outcome uses {name}." for name in dm.model.unused]
+    noted = [statement("unused", f"No outcome uses {name}.", [name]) for name in dm.model.unused]
     if isinstance(estimate, Optimum):
         if estimate.kinked:
-            notes.append("The optimum is at a kink, where standard errors are rough.")
+            said = "The optimum is at a kink, where standard errors are rough."
+            noted.append(statement("kink", said))
         facts["iterations"] = estimate.iterations
         if estimate.starts is None:
-            verdict += _reach(estimate)
+            found += _reach(estimate)
         else:
-            verdict += _search_verdict(estimate.starts, estimate.value)
+            found += _search_verdict(estimate.starts, estimate.value)
             tables["Distinct optima"] = optima(estimate).iloc[:, :_MOST_COLUMNS]
+    notes += map(str, noted)
     table = _estimates(estimate, uncertainty, ends)
     if isinstance(uncertainty, Profiled):
         unlimited = table.index[(table["lower"] == -np.inf) & (table["upper"] == np.inf)]
-        verdict += uncertainty.findings(list(unlimited) if kind == "profile" else [])
+        found += uncertainty.findings(list(unlimited) if kind == "profile" else [])
         table = table.rename(columns={"se": "conditional se"}) if uncertainty.limits else table
     elif isinstance(estimate, Draws):
         chains, draws = estimate.natural.shape[:2]
@@ -211,16 +233,18 @@ def summarise(
     meanings = [f"{k}: {text}." for k, text in _STATUS.items() if remarks.str.contains(k).any()]
     caption = f"Estimates, with 95% {kind.replace('wald', 'Wald')} intervals"
     title = f"{method.name} fit of {dm.model.name}"
-    return Summary(title, tuple(verdict), facts, {caption: table, **tables}, (*meanings, *notes))
+    lines = (*verdict, *map(str, found))
+    summary = Summary(title, lines, facts, {caption: table, **tables}, (*meanings, *notes))
+    return Report(summary, (*estimate.problems, *found, *noted))
 
 
 def add_effects(
-    summary: Summary,
+    report: Report,
     dm: DataModel,
     by_level: dict[str, pd.DataFrame],
     loglik: float,
     check: Sampled | None,
-) -> Summary:
+) -> Report:
     """Add the groupings, the effects, and how well an approximation agrees with `check`."""
     assert dm.effects is not None
     rows = {
@@ -232,18 +256,23 @@ def add_effects(
         }
         for name, table in by_level.items()
     }
-    facts, verdict = summary.facts | dm.effects.facts(), summary.verdict
+    summary, found = report.summary, []
+    facts = summary.facts | dm.effects.facts()
     if check is not None:
         facts["sampled loglik"] = f"{check.loglik:.3f} ± {check.se:.3f}"
-        # Harmless errors add up over levels, so the allowance grows with their number.
-        allowance = 0.5 + 0.02 * sum(group.grouping.count for group in dm.effects.groups)
-        if abs(check.loglik - loglik) > allowance + 3 * check.se:
-            verdict += (
+        count = sum(group.grouping.count for group in dm.effects.groups)
+        allowance = _ALLOWANCE + _ALLOWANCE_FOR_A_LEVEL * count
+        if abs(check.loglik - loglik) > allowance + _CHECK_ERRORS * check.se:
+            said = (
                 f"The approximation is poor: importance sampling puts the log-likelihood at "
                 f"{check.loglik:.2f}, not {loglik:.2f}. Use quadrature with more nodes, "
-                "GridQuadrature() if the effects have two modes, or MCMC().",
+                "GridQuadrature() if the effects have two modes, or MCMC()."
             )
+            found.append(statement("poor_approximation", said))
         elif not check.se < allowance:
-            verdict += ("Importance sampling is too noisy here to check the approximation.",)
+            said = "Importance sampling is too noisy here to check the approximation."
+            found.append(statement("unchecked_approximation", said))
     tables = summary.tables | {"Random effects": pd.DataFrame.from_dict(rows, orient="index")}
-    return replace(summary, verdict=verdict, facts=facts, tables=tables)
+    verdict = (*summary.verdict, *map(str, found))
+    summary = replace(summary, verdict=verdict, facts=facts, tables=tables)
+    return Report(summary, (*report.findings, *found))

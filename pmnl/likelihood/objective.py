@@ -16,11 +16,14 @@ from pmnl.backend.expressions import (
 )
 from pmnl.backend.program import program
 from pmnl.errors import DataError, InputError, listing
+from pmnl.likelihood.criterion import Criterion
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.density import in_coordinates, log_density
 from pmnl.likelihood.dynamics import unsolved
 from pmnl.models.centres import dispersion_elements
 from pmnl.parameters.coordinates import Coordinates
+
+_MOST_NAMED = 8  # parameters in a message, which should stay readable
 
 
 @lru_cache(maxsize=256)
@@ -34,23 +37,24 @@ def _with_effects_at(
 
 @lru_cache(maxsize=64)
 def _dispersions(outcomes: tuple, coordinates: Coordinates) -> np.ndarray:
-    spread, natural = dispersion_elements(outcomes), coordinates.natural
+    dispersions, natural = dispersion_elements(outcomes), coordinates.natural
     own, others = (
-        inputs_of([x for k, x in enumerate(natural) if (k in spread) == wanted], PARAMETER)
+        inputs_of([x for k, x in enumerate(natural) if (k in dispersions) == wanted], PARAMETER)
         for wanted in (True, False)
     )
     return np.isin(np.arange(coordinates.size), list(set(own) - set(others)))
 
 
-class Objective:
+class Objective(Criterion):
     """The negative log-likelihood or, with `priors`, log-posterior, of the free coordinates.
 
     For `sampling`, the coordinates are unconstrained and the density includes their Jacobian.
     Otherwise it is the density of the natural values. It is +inf or NaN where that is zero.
     Any random effects are at their median; `Marginal` integrates them out.
+
+    For another criterion, override `__call__`, and whatever of `Criterion` differs.
     """
 
-    approximation: str | None = None
     has_hessian = True  # at about the cost of a gradient
 
     def __init__(
@@ -74,8 +78,11 @@ class Objective:
         unbounded = np.full(self.coordinates.size, np.inf)
         return (-unbounded, unbounded) if self.sampling else self.coordinates.box
 
-    def __reduce__(self) -> tuple:
-        return Objective, (self.dm, self.priors, self.constants, self.sampling)
+    @property
+    def is_plain(self) -> bool:
+        """Whether its value is known to be the model's own density, so that the search may solve
+        for parameters from the formulas."""
+        return type(self) is Objective
 
     @property
     def _log_priors(self) -> dict[str, Expr]:
@@ -106,7 +113,7 @@ class Objective:
         )
 
     def thinned(self, rows: int) -> "Objective":
-        """A stand-in with about that many observations."""
+        """A stand-in with about that many observations, whose optima serve as starts."""
         return Objective(self.dm.thinned(rows), self.priors, self.constants, self.sampling)
 
     def log_base(self, points: np.ndarray) -> np.ndarray:
@@ -143,9 +150,9 @@ class Objective:
                     "Change the start or the prior."
                 )
 
-    def refuse_start(self, point: np.ndarray, parts: list[np.ndarray]) -> None:
+    def refuse_start(self, point: np.ndarray, derivatives: list[np.ndarray]) -> None:
         """Raise, naming the row or parameter, if the value or a derivative is not finite."""
-        if all(np.isfinite(part).all() for part in parts):
+        if all(np.isfinite(part).all() for part in derivatives):
             return
         natural = self.coordinates.backward(point)
         names, long = (
@@ -155,7 +162,9 @@ class Objective:
         for term in self.dm.terms:
             values = term.pointwise(long)
             if len(bad := np.flatnonzero(~np.isfinite(values))):
-                used = [k for k in inputs_of(term.expressions, PARAMETER) if k < len(names)][:8]
+                used = [k for k in inputs_of(term.expressions, PARAMETER) if k < len(names)][
+                    :_MOST_NAMED
+                ]
                 hint = term.outcome.advice
                 again = partial(term.pointwise, long)
                 hint += unsolved(self.dm.features, self.dm.table, term.units[bad[0]], again)
@@ -166,7 +175,7 @@ class Objective:
                     f"{term.outcome.family} allows the value there, and that its parameters are "
                     f"valid at {', '.join(f'{names[k]} = {natural[k]:g}' for k in used)}.{hint}"
                 )
-        for part in parts[1:]:
+        for part in derivatives[1:]:
             if (bad := ~np.isfinite(part if part.ndim == 1 else np.diag(part))).any():
                 culprits = listing(np.array(self.coordinates.names)[bad])
                 raise InputError(

@@ -1,24 +1,18 @@
 """The true marginal likelihood by importance sampling, as a check on an approximation."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from pmnl.likelihood.criterion import Sampled
+from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.integrals import gaussian_volume
-from pmnl.mixed.marginal import Evaluation, Marginal
+from pmnl.mixed.modes import Joint, Modes
 
 _ROW_EVALUATIONS = 3_000_000
 _NUMBERS_AT_ONCE = 2**20
 _SMALL_UNIT = 10  # effects; in more dimensions, draws from the prior would all be wasted
 _WIDE = 1.3  # the SD of those draws
-
-
-class Sampled(NamedTuple):
-    """A log-likelihood estimated from `samples` draws, and its Monte Carlo standard error."""
-
-    loglik: float
-    se: float
-    samples: int
 
 
 def _not_normal(effects: Any) -> np.ndarray:
@@ -35,18 +29,23 @@ def _cauchy(normal: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def importance_sample(
-    objective: Marginal, at: Evaluation, samples: int | None, generator: np.random.Generator
+    dm: DataModel,
+    joint: Joint,
+    shared: list[np.ndarray],
+    modes: Modes,
+    samples: int | None,
+    generator: np.random.Generator,
 ) -> Sampled:
     """Three draws in four come from Laplace's normal at the modes. The fourth comes from about the
     effects' own distribution, which finds a second mode; or if that is not normal, from a Cauchy
     distribution, which also reaches a long tail."""
-    joint, modes, pattern = objective.joint, at.modes, objective.joint.pattern
-    samples = samples or int(np.clip(_ROW_EVALUATIONS // objective.dm.nobs, 100, 4000))
-    shared, sizes = objective.shared(at.point), np.bincount(pattern.unit)
+    pattern = joint.pattern
+    samples = samples or int(np.clip(_ROW_EVALUATIONS // dm.nobs, 100, 4000))
+    sizes = np.bincount(pattern.unit)
     hessian = pattern.matrix(modes.hessian, slice(None))
     share = np.where(sizes <= _SMALL_UNIT, 0.25, 0.0)[:, None]
     volume = gaussian_volume(joint, modes.factor)[:-1, None]
-    to_units, heavy = joint.effects_to_units[:-1], _not_normal(objective.dm.effects)
+    to_units, heavy = joint.effects_to_units[:-1], _not_normal(dm.effects)
     # Such an effect is not standardised, so it may be far wider than 1.
     scales = _WIDE * np.where(heavy, np.fmax(hessian.diagonal() ** -0.5, 1), 1)[:, None]
     # Each replicate is four draws and their mirror images; its mean is an estimate by itself.

@@ -5,6 +5,7 @@ mode and with the joint density. `Marginal` makes the exact gradient of those. A
 only the values are meant.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar, NamedTuple
@@ -17,8 +18,10 @@ from pmnl.mixed.nodes import standard_grid
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _NUMBERS_AT_ONCE = 2**21
-_NO_WEIGHT = 1e300
-_REACH = 6.0  # prior SDs
+_NO_WEIGHT = 1e300  # a negative log-density that is finite, so that differences of it are too
+_REACH = 6.0  # prior SDs, beyond which lies 2e-9 of the mass
+# A peak of SD s, on nodes h apart, errs by 2 exp(-2 (π s / h)²), which is 0.002 at this s / h.
+_NARROWEST = 0.6
 
 
 class Integral(NamedTuple):
@@ -28,6 +31,37 @@ class Integral(NamedTuple):
     values: np.ndarray
     weights: np.ndarray
     slopes: list[np.ndarray] | None = None
+
+
+class Rule(ABC):
+    """One way to integrate. Subclasses are frozen dataclasses, and are saved as their fields.
+
+    Attributes
+    ----------
+    expected
+        Whether the curvature is the expected information, in place of the Hessian.
+    follows_modes
+        Whether the value rests on the curvature at the modes, and so fails where that is 0.
+    automatic
+        Whether the method chose the nodes to suit the model, and checked that they do.
+    """
+
+    expected: bool = False
+    follows_modes: bool = True
+    automatic: bool = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def agrees_with(self, other: "Rule") -> bool:
+        """Whether its likelihoods can be ranked against those of a rule with another name."""
+        return self.automatic and other.automatic and self.follows_modes == other.follows_modes
+
+    @abstractmethod
+    def __call__(
+        self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
+    ) -> Integral: ...
 
 
 def gaussian_volume(joint: Joint, factor: Factor) -> np.ndarray:
@@ -57,10 +91,10 @@ def _gaussian_over_observed(
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Rule):
     """Laplace's approximation; with the `expected` information for the Hessian, FOCEI.
 
-    A `ridge` on the Hessian's diagonal makes it a cruder function that has no holes.
+    A `ridge` on the Hessian's diagonal makes it cruder, but bounded where a mode is singular.
     """
 
     expected: bool = False
@@ -131,12 +165,12 @@ def _sum_nodes(
 
 
 @dataclass(frozen=True)
-class Quadrature:
+class Quadrature(Rule):
     """Quadrature at u = mode + C z, where C C' inverts the Hessian, C is upper triangular and z is
     on a `standard_grid`. It needs a single grouping."""
 
     nodes: int
-    expected: ClassVar[bool] = False
+    automatic: bool = False
     stretched: ClassVar[bool] = False
 
     @property
@@ -166,11 +200,12 @@ class Stretched(Quadrature):
 
 
 @dataclass(frozen=True)
-class EvenGrid:
+class EvenGrid(Rule):
     """The trapezoid rule over a standard normal's range. Its nodes do not follow the modes."""
 
     nodes: int
-    expected: ClassVar[bool] = False
+    automatic: bool = False
+    follows_modes = False
 
     @property
     def name(self) -> str:
@@ -178,9 +213,8 @@ class EvenGrid:
 
     @staticmethod
     def nodes_needed(joint: Joint, modes: Modes) -> int:
-        """A peak of SD s, on nodes h apart, errs by 2 exp(-2 (π s / h)²): 0.002 at s = 0.6 h."""
         narrowest = modes.hessian[joint.pattern.diagonal].max() ** -0.5
-        return 1 + int(np.ceil(2 * _REACH * 0.6 / narrowest))
+        return 1 + int(np.ceil(2 * _REACH * _NARROWEST / narrowest))
 
     def __call__(
         self, joint: Joint, shared: list[np.ndarray], modes: Modes, order: int = 1
@@ -196,6 +230,3 @@ class EvenGrid:
         for part, slope in zip(joint.parts, slopes, strict=True):
             slope[:, slope.shape[1] - part.width :] = 0.0
         return Integral(modes.values - mass, np.zeros(len(modes.hessian)), slopes)
-
-
-Rule = Gaussian | Quadrature | EvenGrid

@@ -19,7 +19,8 @@ from pmnl.backend.expressions import (
 from pmnl.backend.program import Program, program
 from pmnl.backend.sums import BoundSum
 from pmnl.likelihood.density import in_coordinates
-from pmnl.mixed.marginal import Evaluation, Marginal
+from pmnl.mixed.marginal import Marginal
+from pmnl.mixed.memory import Evaluation
 
 # A level is sampled centred if the data leave it less than this share of its prior variance.
 _INFORMED = 0.4

@@ -1,9 +1,9 @@
 """The objective with the random effects integrated out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,52 +13,30 @@ from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
 from pmnl.backend.work import spend
 from pmnl.errors import InputError
+from pmnl.likelihood.criterion import Conditional, Solution
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.density import in_coordinates
 from pmnl.likelihood.objective import Objective
-from pmnl.mixed.differences import DifferencedHessian
+from pmnl.mixed.conditional import AtModes
+from pmnl.mixed.differences import DifferencedHessian, Differences
 from pmnl.mixed.integrals import Rule
+from pmnl.mixed.memory import Anchor, Evaluation, Trail
 from pmnl.mixed.modes import Joint, Modes
 
-_WIDEST = 25.0  # a standard normal effect's variance given the data, which should shrink it
+_MOST_NAMED = 5  # units in a message, which should stay readable
 _LARGE = 3000  # observations, past which a fit's hundreds of evaluations repay compiling
 _WORK = 6e-4  # seconds, for Python's part in an evaluation
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The negative log-likelihood at `point`, with its gradient's share from each unit.
-
-    `drift` is the derivative of the modes by the coordinates. If any unit has failed, the value is
-    infinite.
-    """
-
-    point: np.ndarray
-    value: float
-    scores: np.ndarray
-    modes: Modes
-    drift: np.ndarray
-    failed: np.ndarray
-
-    def guess(self, point: np.ndarray) -> np.ndarray:
-        return self.modes.effects + np.clip(self.drift @ (point - self.point), -2, 2)
-
-
-class HoleError(Exception):
-    """Where a unit's mode is about to vanish, its curvature falls to 0 and Laplace's approximation
-    to the likelihood rises without limit. That draws a search in, and is no optimum."""
-
-    def __init__(self, units: np.ndarray):
-        self.units = units
 
 
 class Marginal(Objective):
     """An `Objective` whose likelihood is an `integral` over the effects.
 
-    Searches for the modes start from those of the best point so far, the `anchor`, until it is
-    `frozen`; or from zero if `cold`. If `wary`, a best point in a hole raises `HoleError`.
+    It does not change as it is called. An optimiser works on the copy that `searching` gives, and
+    a fit holds one that is anchored at the optimum. A subclass that adds a term, as a restricted
+    likelihood does, overrides `evaluate`.
     """
 
+    integral: Rule
     has_hessian = False
 
     def __init__(
@@ -79,34 +57,61 @@ class Marginal(Objective):
         sources = [part.bound.sources for part in self.joint.parts]
         self._sources = [s[:1] if (s == s[0]).all() else s for s in sources]
         self._prior = Composite(self.base, [], (), self.coordinates.size)
-        self.anchor: Evaluation | None = None
-        self.troubled: np.ndarray | None = None  # the units that failed since the anchor was set
-        self.frozen = self.cold = self.wary = False
-        self._best = np.inf
         self.is_large = dm.nobs >= _LARGE
-        self._hessian = DifferencedHessian(self.box, self.coordinates.has_units, self.is_large)
+        differences = Differences(self.box, self.coordinates.has_units, self.is_large)
+        self.memory: Anchor | Trail = Anchor(differences)
 
     def __reduce__(self) -> tuple:
-        state = {name: vars(self)[name] for name in ("anchor", "frozen", "cold", "_hessian")}
-        return Marginal, (self.dm, self.integral, self.priors, self.constants, self.sampling), state
+        return *super().__reduce__(), {"memory": self.memory}
 
-    def afresh(self) -> "Marginal":
-        """The same function, with no memory of any search."""
-        return Marginal(self.dm, self.integral, self.priors, self.constants, self.sampling)
+    @property
+    def anchor(self) -> Evaluation | None:
+        return self.memory.evaluation
+
+    def _remembering(self, memory: Anchor | Trail) -> Self:
+        other = copy(self)
+        other.memory = memory
+        return other
+
+    def searching(self, stops_at_singular: bool = False) -> Self:
+        """The same function for one search, which seeks modes from those at its best point."""
+        return self._remembering(Trail(self.joint, self.memory.differences, stops_at_singular))
+
+    def fixed_at(
+        self, at: Evaluation, root: np.ndarray, typical: np.ndarray, from_zero: bool
+    ) -> Self:
+        """The same function, anchored at an optimum."""
+        differences, prior = self.memory.differences, -self._prior(at.point, 2)[2]
+        steering = DifferencedHessian(*differences).around(at.point, root, typical, prior)
+        return self._remembering(Anchor(differences, at, from_zero, steering))
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {"from_zero": self.memory.from_zero}
+
+    def anchored(self, solution: Solution, state: Mapping[str, Any]) -> Self:
+        """If effects have two modes, a new search could find others than the fit did."""
+        at = self.evaluate(solution.point, solution.effects)
+        return self.fixed_at(at, solution.root, solution.typical, state["from_zero"])
+
+    def conditional(self, point: np.ndarray) -> Conditional:
+        return AtModes(self.dm, self.joint, self.shared(point), self.evaluation(point))
 
     def shared(self, point: np.ndarray) -> list[np.ndarray]:
         values = program(self._shared).at(point)
         return [values[span] for span in self._spans]
 
-    def evaluate(self, point: np.ndarray, near: Evaluation | None) -> Evaluation:
-        """Search for the modes from those of a `near` evaluation, or else from zero."""
+    def evaluate(self, point: np.ndarray, near: Evaluation | np.ndarray | None) -> Evaluation:
+        """Search for the modes from those of a `near` evaluation, from a guess, or from zero."""
         spend(_WORK)
         with (
             np.errstate(all="ignore"),
             self.joint.pattern.threads(),
             always_compiled(self.is_large),
         ):
-            return self._evaluate(point, None if near is None else near.guess(point))
+            return self._evaluate(
+                point, near.guess(point) if isinstance(near, Evaluation) else near
+            )
 
     def _evaluate(self, point: np.ndarray, guess: np.ndarray | None) -> Evaluation:
         joint, size, shared = self.joint, len(point), self.shared(point)
@@ -138,21 +143,9 @@ class Marginal(Objective):
         """The evaluation, and the negative log prior with its derivatives."""
         found, prior = self.anchor, [-part for part in self._prior(point, 2)]
         if found is None or not np.array_equal(found.point, point):
-            found = self.evaluate(point, None if self.cold else self.anchor)
-        if not self.frozen and found.failed.any():
-            self.troubled = found.failed
-        if not self.frozen and found.value + prior[0] < self._best:
-            self.anchor, self._best, self.troubled = found, found.value + prior[0], None
-            if self.wary and (variances := self._variances(found)).max() > _WIDEST:
-                raise HoleError(self.joint.pattern.by_unit(variances > _WIDEST) > 0)
+            found = self.evaluate(point, None if self.memory.from_zero else found)
+        self.memory.note(found, found.value + prior[0])
         return found, prior
-
-    def _variances(self, at: Evaluation) -> np.ndarray:
-        """Of each entry of U, given the data."""
-        pattern, variances = self.joint.pattern, np.empty(len(at.modes.effects))
-        inverse = self.joint.curved(at.modes).inverse()
-        variances[pattern.rows[pattern.diagonal]] = inverse[pattern.diagonal]
-        return variances
 
     def value(self, point: np.ndarray) -> tuple[float, Modes]:
         """The negative log-likelihood alone, and the modes."""
@@ -164,16 +157,6 @@ class Marginal(Objective):
 
     def evaluation(self, point: np.ndarray) -> Evaluation:
         return self._at(point)[0]
-
-    def restart(self, anchor: Evaluation | None) -> None:
-        """Forget the modes found so far. With no `anchor` to go on from, stay `cold`."""
-        self.anchor, self._best, self.cold = anchor, np.inf, anchor is None
-        self._hessian.settled = None
-
-    def forget(self) -> None:
-        """Be as before any evaluation."""
-        self.restart(None)
-        self.cold = False
 
     @np.errstate(all="ignore")
     def __call__(self, point: np.ndarray, order: int = 2) -> list[np.ndarray]:
@@ -187,7 +170,7 @@ class Marginal(Objective):
             def change(to: np.ndarray) -> np.ndarray:
                 return self.evaluate(to, found).scores.sum(axis=0) - centre
 
-            results[2] = self._hessian(change, found.point, results[1], prior[2], not self.frozen)
+            results[2] = self.memory.hessian(change, found.point, results[1], prior[2])
         return results[: order + 1]
 
     def rough(self, points: np.ndarray, order: int = 2) -> list[np.ndarray]:
@@ -211,13 +194,14 @@ class Marginal(Objective):
         """Name the first few of some units, each by one of its levels."""
         assert self.dm.effects is not None
         entries = [
-            np.flatnonzero(self.joint.pattern.unit == k)[0] for k in np.flatnonzero(units)[:5]
+            np.flatnonzero(self.joint.pattern.unit == k)[0]
+            for k in np.flatnonzero(units)[:_MOST_NAMED]
         ]
-        others = f" and {units.sum() - 5:,} more" if units.sum() > 5 else ""
+        others = f" and {more:,} more" if (more := units.sum() - _MOST_NAMED) > 0 else ""
         return "; ".join(map(self.dm.effects.describe, entries)) + others
 
-    def refuse_start(self, point: np.ndarray, parts: list[np.ndarray]) -> None:
-        if all(np.isfinite(part).all() for part in parts):
+    def refuse_start(self, point: np.ndarray, derivatives: list[np.ndarray]) -> None:
+        if all(np.isfinite(part).all() for part in derivatives):
             return
         failed = self.evaluate(point, None).failed
         at_zero = super().__call__(point)
@@ -227,7 +211,7 @@ class Marginal(Objective):
                 "at which the density is smooth and curved. Check their distribution's parameters, "
                 "start elsewhere, or use MCMC()."
             )
-        super().refuse_start(point, at_zero if failed.any() else parts)
+        super().refuse_start(point, at_zero if failed.any() else derivatives)
 
 
 def _through(slopes: np.ndarray, chain: np.ndarray) -> np.ndarray:

@@ -14,7 +14,15 @@ from pmnl.estimators.base import Estimate, Method
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.reading import Reading
 from pmnl.models.model import Model
-from pmnl.storage import stored_estimate, stored_frames, stored_model, stored_values
+from pmnl.storage import (
+    corrections,
+    stored_estimate,
+    stored_frames,
+    stored_model,
+    stored_objects,
+    stored_values,
+)
+from pmnl.storage.migrations import migrated
 from pmnl.storage.saving import FORMAT, GROUP, as_path
 from pmnl.storage.stored_frames import Record
 
@@ -22,7 +30,8 @@ _MOST_TOLD = 6
 _DAMAGE = (OSError, KeyError, TypeError, ValueError, RuntimeError)
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path) -> tuple[Record, int]:
+    """The record in today's form, and the format that it was written in."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -30,7 +39,8 @@ def _read(path: Path) -> Record:
     try:
         with file, xr.open_dataset(file, engine="h5netcdf", group=GROUP, decode_cf=False) as own:
             if (stated := int(own.attrs["format"])) <= FORMAT:
-                return stored_values.load(own["record"].values.tobytes(), own["arrays"].values)
+                record = stored_values.load(own["record"].values.tobytes(), own["arrays"].values)
+                return migrated(record, stated), stated
             writer = own.attrs.get("pmnl_version", "")
     except _DAMAGE as error:
         raise InputError(
@@ -69,18 +79,24 @@ def _refuse(differences: Iterable[str]) -> None:
 
 
 def load(path: str | os.PathLike, model: Model) -> tuple[DataModel, Method, Estimate]:
-    record = _read(path := as_path(path))
-    method, data, saved = (record[key] for key in ("method", "data", "model"))
+    record, written = _read(path := as_path(path))
+    data, saved = record["data"], record["model"]
     try:
         if model._occasions != data["occasions"]:
             model = model.with_occasions(data["occasions"])
         _refuse(stored_model.declared_differences(saved["declarations"], model))
         dm = _pair(model, data)
-        _refuse(stored_model.numerical_differences(saved["evidence"], dm))
+        differences = list(stored_model.numerical_differences(saved["evidence"], dm))
+        excused = [(each, corrections.excuse(each, dm, written)) for each in differences]
+        _refuse(each.message for each, reason in excused if reason is None)
+        method = stored_objects.restore(record["method"])  # which imports its criterion
         estimate = stored_estimate.restore(dm, record["estimate"])
     except (ModelError, DataError) as error:
         raise ModelError(
             f"This is not the model {saved['name']!r} that {path} was fitted with. {error} Give "
             "that model, or fit this one."
         ) from None
-    return dm, stored_estimate.restore_method(method), estimate
+    reasons = (reason for each, reason in excused if each.near)
+    if reason := next(reasons, None) or corrections.moved_integral(estimate):
+        estimate = replace(estimate, problems=(corrections.needs_refit(reason), *estimate.problems))
+    return dm, method, estimate

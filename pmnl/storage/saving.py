@@ -1,7 +1,7 @@
 """A fit as one netCDF file: ArviZ's groups, and a group ``pmnl`` that restores the fit.
 
 docs/saved-fits.md describes the format. Every later release must read what this one writes, so a
-change to the meaning of anything stored needs a new `FORMAT`, and a reader for the old one.
+change to the meaning of anything stored needs a new `FORMAT`, and a step in `migrations`.
 """
 
 import os
@@ -20,11 +20,11 @@ from pmnl.errors import DataError, InputError, as_list, listing
 from pmnl.estimators.base import Estimate, Method
 from pmnl.files import replacing
 from pmnl.likelihood.data_model import DataModel
-from pmnl.storage import stored_estimate, stored_frames, stored_model, stored_values
+from pmnl.storage import stored_estimate, stored_frames, stored_model, stored_objects, stored_values
 from pmnl.storage.stored_frames import Record
 from pmnl.tables.frames import MERGED
 
-FORMAT, GROUP = 1, "pmnl"
+FORMAT, GROUP = 2, "pmnl"
 _MOST_NUMBERS = 5_000_000  # for each draw and row; larger variables are left for `idata` to redo
 _COMPRESSED: dict[str, Any] = {"zlib": True, "complevel": 1, "shuffle": True}
 
@@ -114,7 +114,7 @@ def save(
     path = as_path(path)
     record = {
         "data": _data(dm, columns),
-        "method": stored_estimate.store_method(method),
+        "method": stored_objects.store(method),
         "estimate": stored_estimate.store(estimate),
         "model": {
             "name": dm.model.name,
@@ -126,8 +126,8 @@ def save(
         text, arrays = stored_values.dump(record)
     except stored_values.Unstorable as error:
         raise InputError(
-            f"A column's name, a level or a setting of the method is of type {error}, which cannot "
-            "be saved. Use text or numbers."
+            "A column's name, a level or a setting of the method or its criterion is of type "
+            f"{error}, which cannot be saved. Use text or numbers."
         ) from None
     idata = inference_data.build(dm, estimate, uncertainty, _MOST_NUMBERS)
     groups = {name: _for_arviz(node.to_dataset()) for name, node in idata.children.items()}

@@ -2,7 +2,7 @@
 points. Neither depends on how the formulas are written, or on how pmnl represents them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,11 @@ from pmnl.storage.stored_frames import Record
 _BINS, _MOST_ROWS = 16, 2000
 # Values may differ by as much as a relative change of this size in the parameters would cause.
 _ROUNDING, _SOLVER = 1e-11, 1e-7
-_RELATIVE = 1e-9
+_RELATIVE = 1e-9  # what another way to write a formula may lose
+_LAST_DIGITS = 1e-13  # of a bound that a library computes
+# The points near the estimate: at most this share of a coordinate away, and of an effect's SD.
+_NEARBY, _NEARBY_EFFECTS = 0.1, 0.2
+_LONGEST = 80  # characters of a value in a message
 _SUBJECTS = {
     "loglik": "The log-likelihood of {!r}",
     "limits": "The censoring limit of {!r}",
@@ -28,6 +32,16 @@ _SUBJECTS = {
     "effect": "The distribution of {!r}",
     "quantity": "The quantity {!r}",
 }
+
+
+class Difference(NamedTuple):
+    """A check that fails at some `points`, and whether one of those is `near` the estimate."""
+
+    kind: str
+    name: str
+    points: np.ndarray
+    near: bool
+    message: str
 
 
 def declarations(model: Model) -> Record:
@@ -72,13 +86,13 @@ def _same(saved: Any, given: Any) -> bool:
     if isinstance(saved, list) and isinstance(given, list):
         return len(saved) == len(given) and all(map(_same, saved, given))
     if isinstance(saved, float) and isinstance(given, float):
-        return bool(np.isclose(saved, given, rtol=1e-13, atol=0))
+        return bool(np.isclose(saved, given, rtol=_LAST_DIGITS, atol=0))
     return bool(saved == given)
 
 
 def _short(value: Any) -> str:
     text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
 
 
 def declared_differences(saved: Record, model: Model) -> Iterator[str]:
@@ -96,7 +110,7 @@ def declared_differences(saved: Record, model: Model) -> Iterator[str]:
                     break
 
 
-def _at_rows(dm: DataModel, expressions: Sequence[Expr], points: np.ndarray) -> tuple:
+def at_rows(dm: DataModel, expressions: Sequence[Expr], points: np.ndarray) -> tuple:
     """A weighted sum of the elements, at evenly spaced observed rows that have the covariates."""
     rows = np.unique(np.concatenate([found.rows for found in dm.observations.values()]))
     rows = rows[:: -(-len(rows) // _MOST_ROWS)]
@@ -117,13 +131,13 @@ def _terms(dm: DataModel, kind: str, name: str, points: np.ndarray) -> tuple:
         prior = program((model.fixed_effects.log_prior(name),))
         return prior.at(points[:, : model.fixed_effects.size]), np.zeros(1, int)
     if kind == "quantity":
-        return _at_rows(dm, list(model.quantity(name).flat), points)
+        return at_rows(dm, list(model.quantity(name).flat), points)
     if kind == "effect":
         effect, lowered = model.graph.effects[name], model.graph.effect_expressions
-        return _at_rows(dm, [*lowered(effect, "density"), *lowered(effect, "value")], points)
+        return at_rows(dm, [*lowered(effect, "density"), *lowered(effect, "value")], points)
     outcome: Any = model.outcomes[name]
     if kind == "limits":
-        return _at_rows(dm, outcome.limits(), points)
+        return at_rows(dm, outcome.limits(), points)
     terms, who = [t for t in dm.terms if t.outcome is outcome], dm.table.individuals[0]
     units = [t.units if outcome.independent else who[t.units] for t in terms]
     values = np.concatenate([points[:, :0], *(t.pointwise(points) for t in terms)], axis=1)
@@ -143,12 +157,12 @@ def _points(estimate: Estimate, generator: np.random.Generator) -> np.ndarray:
         points = draws[np.linspace(0, len(draws) - 1, 4).astype(int)]
     else:
         points, point = np.tile(centre(estimate), (4, 1)), estimate.point
-        usual = 0.1 * np.where(coordinates.has_units & (point != 0), np.abs(point), 1.0)
-        se = np.hypot.reduce(estimate.spread, axis=1, initial=0.0)
+        usual = _NEARBY * np.where(coordinates.has_units & (point != 0), np.abs(point), 1.0)
+        se = np.hypot.reduce(estimate.root, axis=1, initial=0.0)
         steps = np.where((se > 0) & (se < usual), se, usual) * generator.normal(size=len(point))
         near = np.clip(point + np.outer([1, -2], steps), *coordinates.box)
         points[1:3, :size] = coordinates.backward(near)
-        points[1:, size:] += 0.2 * generator.normal(size=points[1:, size:].shape)
+        points[1:, size:] += _NEARBY_EFFECTS * generator.normal(size=points[1:, size:].shape)
     points[3, :size] = dm.model.fixed_effects.flatten()[0]
     return points
 
@@ -183,7 +197,7 @@ def evidence(estimate: Estimate) -> Record:
 
 
 @np.errstate(all="ignore")
-def numerical_differences(saved: Record, dm: DataModel) -> Iterator[str]:
+def numerical_differences(saved: Record, dm: DataModel) -> Iterator[Difference]:
     points = as_long(dm, saved["points"], (saved["count"],))
     for check in saved["checks"]:
         was, subject = check["sums"], _SUBJECTS[check["kind"]].format(check["name"])
@@ -194,8 +208,10 @@ def numerical_differences(saved: Record, dm: DataModel) -> Iterator[str]:
             k = np.flatnonzero(wrong.any(axis=1))[0]
             new, old = (cell(sums[k].sum(), 10) or "undefined" for sums in (now, was))
             told = check["kind"] in ("loglik", "prior") and new != old
-            yield (
+            message = (
                 f"{subject} is {new} at a point where it was {old}."
                 if told
                 else f"{subject} has other values."
             )
+            near = k < len(points) - 1  # the last point holds the initial values
+            yield Difference(check["kind"], check["name"], points[wrong.any(axis=1)], near, message)

@@ -10,6 +10,7 @@ import pandas as pd
 from pmnl.analysis.profile import Profiled
 from pmnl.analysis.targets import Scalars, Target, select
 from pmnl.errors import InputError, check_choice, check_count
+from pmnl.findings import in_words
 from pmnl.fit.fit import Fit, check_fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.simulation import simulations
@@ -119,7 +120,7 @@ def bootstrap(
     if not isinstance(original, Profiled):
         raise InputError("Draws already show their spread. Bootstrap a fit by an optimiser.")
     if not fit.converged:
-        raise InputError(f"The fit has not converged. {' '.join(fit.estimate.problems)}")
+        raise InputError(f"The fit has not converged. {in_words(fit.estimate.problems)}")
     check_choice("kind", kind, ["individual", "parametric"])
     check_count("replicates", replicates, 2)
     if replicates > MOST_REPLICATES:

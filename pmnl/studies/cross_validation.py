@@ -17,7 +17,6 @@ from pmnl.estimators.base import Method, Optimum, Values
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
-from pmnl.mixed.marginal import Marginal
 from pmnl.runner import count_failures, run, warn_of_failures
 from pmnl.seeds import generator_of
 from pmnl.studies.cutoffs import maximiser
@@ -122,8 +121,7 @@ class _Fold:
         fit = self.refit(dm.without(self.folds.unseen(fold, scored=False)), seed)
         if fit is None:
             return None
-        objective = fit.estimate.objective
-        rule = objective.integral if isinstance(objective, Marginal) else rule_for_draws(dm)
+        rule = fit.estimate.objective.integral or rule_for_draws(dm)
         points, wider = fit.uncertainty.thinned(_DRAWS), dm.without(self.folds.unseen(fold, True))
         # What is held out, given what was fitted, is the ratio of the two likelihoods.
         after, before = (ClusterLikelihood(d, self.clusters, rule) for d in (wider, fit.dm))

@@ -10,6 +10,7 @@ import pandas as pd
 from pmnl.analysis.targets import select
 from pmnl.display import Summarised, Summary, cell
 from pmnl.errors import InputError, unknown
+from pmnl.findings import in_words
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
 from pmnl.studies.posteriors import draws_of
@@ -112,7 +113,7 @@ class CutoffStudy(Summarised):
     def summary(self) -> Summary:
         verdict = [
             f"{self.schedule.place(cutoff)}, {type(fit.method).__name__} has NOT CONVERGED. "
-            + " ".join(fit.estimate.problems)
+            + in_words(fit.estimate.problems)
             for cutoff, fit in (*self.fits.items(), *self.posteriors.items())
             if not fit.converged
         ]

@@ -109,5 +109,5 @@ if __name__ == "__main__":
 
     (folder := FOLDER / f"format-{FORMAT}").mkdir()
     for name, fit in _fits().items():
-        fit.save(folder / f"{name}.nc")
+        fit.save(folder / f"{name}.nc", columns="all")
         (folder / f"{name}.json").write_text(json.dumps(results(fit)) + "\n")

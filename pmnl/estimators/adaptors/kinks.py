@@ -38,7 +38,7 @@ def _likelihood(objective: Objective) -> list[Expr]:
     return [x for term in objective.dm.terms for x in term.expressions]
 
 
-def _spread(objective: Objective, point: np.ndarray) -> np.ndarray | None:
+def _root(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     coordinates, size = objective.coordinates, len(point)
     rates = row_function(coordinates.natural, size).jacobian(point)
     natural = coordinates.backward(point)[:, None]
@@ -69,9 +69,9 @@ def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
 
     point, value = optimum.point, optimum.value
     for _ in range(5):
-        if (spread := _spread(objective, point)) is None:
+        if (root := _root(objective, point)) is None:
             break
-        point = problem.clip(simplex_search(height, point, spread, patience=3))
+        point = problem.clip(simplex_search(height, point, root, patience=3))
         before, value = value, height(point)
         if problem.rounding(point[None])[0] > MOST_BLUR:
             break  # the steps that rounding makes are no kinks
@@ -80,8 +80,8 @@ def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
                 optimum,
                 point=point,
                 value=value,
-                spread=spread,
-                flat=spread[:, :0],
+                root=root,
+                flat=root[:, :0],
                 limits=(),
                 problems=(),
                 optima=Optima.only(point, value),

@@ -13,6 +13,7 @@ from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import PARAMETER, ZERO, variables
 from pmnl.errors import listing
 from pmnl.estimators.base import Optimum
+from pmnl.findings import fault
 from pmnl.likelihood.objective import Objective
 from pmnl.search.problem import Problem, States
 from pmnl.search.steps import equilibrated
@@ -87,26 +88,26 @@ def release(optimum: Optimum, problem: Problem, state: States, spent: bool) -> O
             "the fit, perhaps by following the noise. Use fewer weights, or MAP() with a tighter "
             "prior on them, or raise `max_iterations`."
         )
-        optimum = replace(optimum, problems=(said,))
-    if np.isnan(optimum.spread).any():
+        optimum = replace(optimum, problems=(fault("max_iterations", said),))
+    if np.isnan(optimum.root).any():
         return optimum
     sizes, curvature = problem.sizes(point), np.abs(hessian.diagonal())
     floor = np.where(weights, _ROUNDING * curvature + _DETERMINED / sizes**2, 1e-15 * curvature)
-    others, rest = optimum.spread.any(axis=1), hessian.copy()
+    others, rest = optimum.root.any(axis=1), hessian.copy()
     _eliminate(rest, weights, floor)
     mimicked = _mimicked(objective, point, others & (rest.diagonal() < _SUSPECT * curvature))
     others[list(mimicked)], rest = False, hessian.copy()
     kept = _eliminate(rest, others, floor) | _eliminate(rest, weights, floor)
-    spread = np.zeros((len(kept), kept.sum()))
+    root = np.zeros((len(kept), kept.sum()))
     if kept.any():
         values, vectors = equilibrated(hessian[kept][:, kept])
-        spread[kept] = vectors / np.sqrt(values)
+        root[kept] = vectors / np.sqrt(values)
     idle = (weights | others) & ~kept & (others | ~hessian.any(axis=0))
     # Rougher than a probe's, these are shortened so that rounding makes no SE infinite.
     flat = [direction * sizes[k] * _MIMICKED for k, direction in mimicked.items()]
     return replace(
         optimum,
-        spread=spread,
+        root=root,
         flat=np.column_stack([optimum.flat, np.diag(sizes)[:, idle], *flat]),
         held=tuple(np.flatnonzero(weights & ~kept & ~idle).tolist()),
     )

@@ -296,7 +296,7 @@ def separable(objective: Objective) -> Separable | None:
     dm, coordinates = objective.dm, objective.coordinates
     terms = dm.terms
     large = dm.nobs > _MOST_ROWS or coordinates.size > _MOST_COORDINATES
-    if large or not terms or objective.approximation or coordinates.redundant.any():
+    if large or not terms or not objective.is_plain or coordinates.redundant.any():
         return None
     centres = [term.outcome.centre() for term in terms]
     known = [centre for centre in centres if centre is not None]

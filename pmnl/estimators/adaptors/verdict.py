@@ -5,6 +5,7 @@ import numpy as np
 from pmnl.errors import listing
 from pmnl.estimators.adaptors.separable import Separable
 from pmnl.estimators.base import Optimum
+from pmnl.findings import Finding, fault
 from pmnl.likelihood.objective import Objective
 from pmnl.search.limits import Limit, Settled, newton_step, tangent
 from pmnl.search.optima import Optima
@@ -15,36 +16,80 @@ from pmnl.search.steps import LEAST_CURVATURE, equilibrated
 _CONVERGED = 1e-3
 _STEEP = 0.1  # a slope that remains where arithmetic ends
 _MOST_ROUNDING = 0.01  # in the objective
+_NEGLIGIBLE = 1e-6  # of a standard error, a direction or a unit curvature: the search's own error
+_NAMED = 0.2  # of the largest part in a direction, for a coordinate to be named with it
+_TINY = 1e-300  # keeps a scale from being 0
 
 
-def _problems(
+def _curvature_problem(
     problem: Problem, state: States, moving: np.ndarray, names: np.ndarray, spent: bool
-) -> list[str]:
+) -> Finding | None:
     if not moving.any():
-        return []
+        return None
     hessian = state.hessians[0, moving][:, moving]
     step, decrement, convex = newton_step(state.gradients[0, moving], hessian)
     values, vectors = equilibrated(hessian)
     if decrement < _CONVERGED and values[0] > LEAST_CURVATURE and not spent:
-        return []
+        return None
     sizes = problem.sizes(state.points[0])[moving]
-    weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
-    along = listing(names[moving][weakest > 0.2 * weakest.max()])
-    pulled = listing([names[moving][np.argmax(np.abs(step) / sizes)]])
+    weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + _TINY)
+    along = names[moving][weakest > _NAMED * weakest.max()]
+    pulled = [names[moving][np.argmax(np.abs(step) / sizes)]]
     if spent:
-        return [f"The search used all of `max_iterations`; {pulled} was still moving."]
-    if decrement >= _CONVERGED and (convex or values[0] > -1e-6):
-        return [
-            f"The search stopped where the objective still falls, most of all along {pulled}. The "
-            "likelihood may be unbounded, not smooth, or undefined just beyond: try other start "
-            "values, bounds or a log scale."
-        ]
+        message = f"The search used all of `max_iterations`; {listing(pulled)} was still moving."
+        return fault("max_iterations", message, pulled)
+    if decrement >= _CONVERGED and (convex or values[0] > -_NEGLIGIBLE):
+        message = (
+            "The search stopped where the objective still falls, most of all along "
+            f"{listing(pulled)}. The likelihood may be unbounded, not smooth, or undefined just "
+            "beyond: try other start values, bounds or a log scale."
+        )
+        return fault("still_falling", message, pulled)
     if not convex:
-        return [f"The search stopped at no minimum: the curvature along {along} is negative."]
-    return [
-        f"The objective has no measurable curvature along {along}, though it is not flat. "
+        message = (
+            f"The search stopped at no minimum: the curvature along {listing(along)} is negative."
+        )
+        return fault("no_minimum", message, along)
+    message = (
+        f"The objective has no measurable curvature along {listing(along)}, though it is not flat. "
         "Centre the covariates, or replace a step in the formulas by a smooth function."
-    ]
+    )
+    return fault("no_curvature", message, along)
+
+
+def _problem(
+    problem: Problem,
+    found: Settled,
+    point: np.ndarray,
+    moving: np.ndarray,
+    names: np.ndarray,
+    spent: bool,
+) -> Finding | None:
+    """The first reason, if any, why the point is no minimum."""
+    slopes = found.state.gradients[0]
+    runaway = problem.pressed(point, slopes) & (np.abs(point) >= problem.overflow)
+    if (runaway := runaway & (np.abs(slopes) > _STEEP)).any():
+        message = (
+            f"The likelihood grows without limit along {listing(names[runaway])}, as when an SD "
+            "can shrink to 0 on rows that the model meets exactly. Give it a bound or a prior, or "
+            "treat those rows as censored."
+        )
+        return fault("unbounded", message, names[runaway])
+    if problem.rounding(point[None])[0] > _MOST_ROUNDING:
+        message = (
+            "The search stopped where the formulas lose their digits to rounding. Start elsewhere, "
+            "or write them with log1p and expm1."
+        )
+        return fault("rounding", message)
+    if curved := _curvature_problem(problem, found.state, moving, names, spent):
+        return curved
+    if vague := [names[i] for i in found.vague if moving[i]]:
+        message = (
+            f"The objective is almost level along {listing(vague)}, but neither flat nor at a "
+            "limit that could be confirmed. The data may not determine it."
+        )
+        return fault("almost_level", message, vague)
+    return None
 
 
 def _endless(point: np.ndarray, i: int, side: int) -> Limit:
@@ -58,7 +103,9 @@ def _on_bounds(
     """Record the limits of coordinates that are at the box, and give the point exactly there."""
     point, limits, (low, high) = found.state.points[0], found.limits, problem.box
     # The slope by an SD is 0 at 0, so the search only approaches that bound.
-    close = 1e-6 * np.fmin(np.abs(found.state.hessians[0].diagonal()) ** -0.5, problem.sizes(point))
+    close = _NEGLIGIBLE * np.fmin(
+        np.abs(found.state.hessians[0].diagonal()) ** -0.5, problem.sizes(point)
+    )
     for bound in (low, high):
         point = np.where(moving & (np.abs(point - bound) < close), bound, point)
     for i in np.flatnonzero(moving & ((point <= low) | (point >= high))).tolist():
@@ -71,65 +118,44 @@ def _on_bounds(
 
 def conclude(objective: Objective, problem: Problem, found: Settled, spent: bool) -> Optimum:
     """`spent` says that the search ran out of steps."""
-    state, limits, flat, names = found.state, found.limits, found.flat, objective.coordinates.names
+    limits, flat, names = found.limits, found.flat, objective.coordinates.names
     moving, hessian = ~problem.fixed, found.state.hessians[0]
     moving[[*flat, *limits]] = False
     point = _on_bounds(objective, problem, found, moving)
     exact = problem.inner.fits_exactly(point) if isinstance(problem.inner, Separable) else None
-    if exact is not None and exact not in limits:
+    if exact is not None and (exact not in limits or limits[exact].path is not None):
         point, moving[exact] = point.copy(), False
         point[exact] *= not problem.has_units[exact]
         limits[exact] = (
             Limit(exact, -1, None) if problem.has_units[exact] else _endless(point, exact, -1)
         )
-        problems = [
+        message = (
             f"The model fits the data exactly, so {names[exact]!r} is 0 and the likelihood has no "
             "maximum. The other estimates are those of the exact fit."
-        ]
-    elif len(
-        runaway := np.flatnonzero(
-            problem.pressed(point, state.gradients[0])
-            & (np.abs(point) >= problem.overflow)
-            & (np.abs(state.gradients[0]) > _STEEP)
         )
-    ):
-        problems = [
-            f"The likelihood grows without limit along {listing(names[k] for k in runaway)}, as "
-            "when an SD can shrink to 0 on rows that the model meets exactly. Give it a bound or a "
-            "prior, or treat those rows as censored."
-        ]
-    elif problem.rounding(point[None])[0] > _MOST_ROUNDING:
-        problems = [
-            "The search stopped where the formulas lose their digits to rounding. Start elsewhere, "
-            "or write them with log1p and expm1."
-        ]
+        failure: Finding | None = fault("exact_fit", message, [names[exact]])
     else:
-        problems = _problems(problem, state, moving, np.array(names), spent)
-    if not problems and (vague := [names[i] for i in found.vague if moving[i]]):
-        problems.append(
-            f"The objective is almost level along {listing(vague)}, but neither flat nor at a "
-            "limit that could be confirmed. The data may not determine it."
-        )
-    spread = np.zeros((len(point), int(moving.sum())))
+        failure = _problem(problem, found, point, moving, np.array(names), spent)
+    root = np.zeros((len(point), int(moving.sum())))
     if moving.any():
         values, vectors = equilibrated(hessian[moving][:, moving])
-        spread[moving] = vectors / np.sqrt(values) if values[0] > 0 else np.nan
+        root[moving] = vectors / np.sqrt(values) if values[0] > 0 else np.nan
     directions = np.zeros((len(point), len(flat)))
     for k, i in enumerate(flat):
         direction = tangent(hessian, i, moving)
         effects = np.abs(direction) * np.sqrt(np.abs(hessian.diagonal()))
-        direction[moving & (effects <= 1e-6 * effects.max())] = 0.0
+        direction[moving & (effects <= _NEGLIGIBLE * effects.max())] = 0.0
         directions[:, k] = direction * problem.sizes(point)[i]
     return Optimum(
         objective=objective,
         point=point,
         value=found.value,
-        spread=spread,
+        root=root,
         flat=directions,
         limits=tuple(limits.values()),
         centre=problem.centre,
         typical=problem.typical,
         iterations=found.iterations,
-        problems=tuple(problems),
+        problems=(failure,) if failure else (),
         optima=Optima.only(point, found.value),
     )

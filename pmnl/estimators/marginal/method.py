@@ -23,6 +23,9 @@ class MarginalMethod(Optimiser):
     def integral(self, dm: DataModel) -> Rule:
         """The way to integrate; raises if it cannot serve the model."""
 
+    def criterion(self, dm: DataModel, constants: Values) -> Marginal:
+        return Marginal(dm, self.integral(dm), self.priors, constants)
+
     def estimate(self, dm: DataModel, start: Values, constants: Values) -> Optimum:
         if self.priors and all(p is None for p in dm.model.fixed_effects.priors.values()):
             raise InputError("`priors=True` needs a prior on at least one parameter.")
@@ -31,7 +34,7 @@ class MarginalMethod(Optimiser):
             return minimise(
                 plain, plain.starting_point(start), self.max_iterations, search=self.search
             )
-        objective = Marginal(dm, self.integral(dm), self.priors, constants)
+        objective = self.criterion(dm, constants)
         return minimise_marginal(
             objective, objective.starting_point(start), self.max_iterations, self.search
         )
