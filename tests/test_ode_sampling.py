@@ -13,7 +13,7 @@ from scipy import stats
 
 import pmnl as nl
 from pmnl.backend.native import NativeGradient
-from pmnl.estimators.posterior_target import PosteriorTarget
+from pmnl.estimators.posterior.target import PosteriorTarget
 from pmnl.likelihood.objective import Objective
 
 

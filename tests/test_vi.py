@@ -11,7 +11,7 @@ from pytest import approx
 from scipy import stats
 
 import pmnl as nl
-from pmnl.estimators import advi
+from pmnl.sampling import advi
 
 
 def assert_close(found, names, mean, sd):

@@ -12,10 +12,11 @@ from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.expressions import DATA, inputs_of
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
-from pmnl.estimators.base import Draws, Estimate, array_stats
+from pmnl.estimators.base import Draws, Estimate
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import dimensions, storable
+from pmnl.sampling.statistics import array_stats
 
 _DRAW = ("chain", "draw")
 

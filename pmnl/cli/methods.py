@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check(key: str, method: Any, dm: Any) -> None:
     """Raise what the method would raise before it starts to search."""
-    from pmnl.estimators.posterior_target import refuse_too_many, require_priors
+    from pmnl.estimators.posterior.target import refuse_too_many, require_priors
     from pmnl.likelihood.objective import Objective
 
     priors, sampling = method.priors, key in SAMPLERS

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pmnl import collector
 from pmnl.errors import InputError, check_choice, check_count
 from pmnl.findings import Finding
 from pmnl.likelihood.criterion import Conditional
@@ -99,12 +97,6 @@ class Draws:
 
 
 Estimate = Optimum | Draws
-
-
-def array_stats() -> Any:
-    """ArviZ's statistics of draws, which take most of a second to import."""
-    with collector.paused():
-        return import_module("arviz_stats.base").array_stats
 
 
 class Method(ABC):

@@ -10,14 +10,15 @@ import pandas as pd
 
 from pmnl.backend.native import NativeGradient
 from pmnl.errors import check_choice, check_count, check_fraction, listing
-from pmnl.estimators import nuts, redundancy
-from pmnl.estimators.base import Draws, Method, Values, array_stats
-from pmnl.estimators.posterior_target import SEARCHES, PosteriorTarget, refuse_too_many
-from pmnl.estimators.visits import Visits
+from pmnl.estimators.base import Draws, Method, Values
+from pmnl.estimators.posterior.target import SEARCHES, PosteriorTarget, refuse_too_many
+from pmnl.estimators.posterior.visits import Visits
 from pmnl.findings import Finding, fault
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
+from pmnl.sampling import nuts, redundancy
+from pmnl.sampling.statistics import array_stats
 
 MAX_R_HAT = 1.01
 MAX_RUNS = 6

@@ -8,16 +8,16 @@ import pandas as pd
 
 from pmnl.backend.kernel import always_compiled
 from pmnl.errors import check_choice, check_count
-from pmnl.estimators import advi
 from pmnl.estimators.base import Draws, Method, Values
-from pmnl.estimators.pareto import smoothed, trusted_up_to
-from pmnl.estimators.posterior_target import SEARCHES, Origin, Survey, refuse_too_many
-from pmnl.estimators.proposal import Proposal, weigh
-from pmnl.estimators.visits import Visits
+from pmnl.estimators.posterior.target import SEARCHES, Origin, Survey, refuse_too_many
+from pmnl.estimators.posterior.visits import Visits
 from pmnl.findings import Finding, fault
 from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.clusters import rule_for_draws
 from pmnl.progress import progress
+from pmnl.sampling import advi
+from pmnl.sampling.pareto import smoothed, trusted_up_to
+from pmnl.sampling.proposal import Proposal, weigh
 
 _BLOCK = 200  # draws between reports of progress
 _LEAST_SHARE = 0.1  # of the draws, that the weights must leave effective

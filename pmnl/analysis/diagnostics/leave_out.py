@@ -9,9 +9,9 @@ import pandas as pd
 from pmnl.display import Summarised, Summary
 from pmnl.errors import InputError, listing
 from pmnl.estimators.base import Draws
-from pmnl.estimators.pareto import smoothed, trusted_up_to
 from pmnl.mixed.clusters import ClusterLikelihood, Clusters, Columns, rule_for_draws
 from pmnl.progress import progress
+from pmnl.sampling.pareto import smoothed, trusted_up_to
 
 _DRAWS, _FEWER_DRAWS, _LEAST_DRAWS = 4000, 1000, 100
 _LARGE = 3000  # observations

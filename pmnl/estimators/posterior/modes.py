@@ -7,8 +7,8 @@ from scipy import special
 
 from pmnl.backend.composite import Composite
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.proposal import Proposal, weigh
-from pmnl.estimators.relabelling import Relabelling, relabel, relabellings
+from pmnl.estimators.posterior.relabelling import Relabelling, relabel, relabellings
+from pmnl.sampling.proposal import Proposal, weigh
 from pmnl.search.optima import SAME
 
 # A lighter mode cannot hold either end of a 95% interval, and chains that began there would stay.

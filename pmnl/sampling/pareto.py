@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmnl.estimators.base import array_stats
+from pmnl.sampling.statistics import array_stats
 
 
 def trusted_up_to(draws: int) -> float:

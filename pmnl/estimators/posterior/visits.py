@@ -3,8 +3,8 @@
 import numpy as np
 
 from pmnl.display import cell
-from pmnl.estimators.base import array_stats
-from pmnl.estimators.posterior_modes import REAL_MASS, Modes
+from pmnl.estimators.posterior.modes import REAL_MASS, Modes
+from pmnl.sampling.statistics import array_stats
 
 _APART = 0.5  # of the variance of being in a mode, that lies between chains which do not mix
 _MISSED = 0.1  # of a mode's mass; draws that give it less have missed it

@@ -8,13 +8,13 @@ from pmnl.errors import InputError, listing
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal.search import minimise_marginal
 from pmnl.estimators.optimiser import minimise
-from pmnl.estimators.posterior_modes import Modes, is_ordinary
+from pmnl.estimators.posterior.modes import Modes, is_ordinary
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.mixed.integrals import Gaussian, Rule
-from pmnl.mixed.joint_posterior import JointPosterior
 from pmnl.mixed.marginal import Marginal
 from pmnl.parameters.priors import family
+from pmnl.sampling.joint_posterior import JointPosterior
 
 SEARCHES = ("auto", "local")
 _MODE_STEPS = 500

@@ -1,0 +1,1 @@
+"""What samplers explore: the posterior, and the modes that the optimiser finds in it."""
