@@ -28,6 +28,10 @@ from pmnl.outcomes.curves import Curve, Function
 from pmnl.outcomes.predictive import Predictive
 from pmnl.search.ranges import BetterOptimumError
 
+# A drawn density spans this much probability, at enough points to look smooth. It stops just inside
+# its ends, where censoring may put a probability that is no density.
+_DRAWN_MASS, _DRAWN_POINTS, _INSIDE = 0.998, 301, 1e-9
+
 
 @dataclass(frozen=True)
 class Predicted:
@@ -270,9 +274,9 @@ def density(
         what.predictive(dm, dm.table, rows, uncertainty.choose(None)),
         what.curve(dm, dm.table, rows),
     )
-    low, high = observation_ends(dm, uncertainty, predictive, curve, 0, 0.998)[:, 0]
-    # Just inside the ends, where censoring may put a probability that is no density.
-    values = np.linspace(low, high, 301) + (high - low) * np.linspace(1e-9, -1e-9, 301)
+    low, high = observation_ends(dm, uncertainty, predictive, curve, 0, _DRAWN_MASS)[:, 0]
+    inwards = (high - low) * np.linspace(_INSIDE, -_INSIDE, _DRAWN_POINTS)
+    values = np.linspace(low, high, _DRAWN_POINTS) + inwards
     values = np.unique(np.round(values)) if what.outcome.discrete else values
     natural, weights = scenarios(dm, uncertainty, predictive, curve)
     each = np.exp(predictive.log_density(natural[:, :, None], values[:, None]))[..., 0]

@@ -19,7 +19,9 @@ from pmnl.backend.expressions import (
 from pmnl.models.outcome import Outcome
 
 _DEPTH, _WIDTH = 6, 20  # how far PyMC buries a mean in its own parameters, and among how many nodes
-_LARGE = 5.0
+_LARGE = 5.0  # a constant past this may be an offset, such as a year
+_ORDINARY, _PROBES = (0.2, 0.8), (0.3, 0.7)  # valid as a probability, a rate and a scale alike
+_ROUNDING = 1e-12  # the relative error that a few operations leave
 _BRANCHING = ("take", "maximum", "minimum", "abs", "sign", "floor", "ceil", "truncate", "around")
 
 
@@ -35,9 +37,9 @@ def _probed(mean: Expr, part: Expr) -> list[tuple[float, float]]:
 
     generator = np.random.default_rng(0)
     numbers = {
-        x: constant(generator.uniform(0.2, 0.8)) for x in ordered([mean], is_leaf) if is_leaf(x)
+        x: constant(generator.uniform(*_ORDINARY)) for x in ordered([mean], is_leaf) if is_leaf(x)
     }
-    return [(x, substitute([mean], numbers | {part: constant(x)})[0].value) for x in (0.3, 0.7)]
+    return [(x, substitute([mean], numbers | {part: constant(x)})[0].value) for x in _PROBES]
 
 
 def _is_smooth(mean: Expr, part: Expr) -> bool:
@@ -62,7 +64,7 @@ def unwrapped(mean: Expr) -> Expr:
         near |= dict.fromkeys(layer := list(dict.fromkeys(layer))[:_WIDTH])
     for part in reversed([node for node in near if not node.op.boolean]):
         if _is_smooth(mean, part) and all(
-            math.isclose(*pair, rel_tol=1e-12) for pair in _probed(mean, part)
+            math.isclose(*pair, rel_tol=_ROUNDING) for pair in _probed(mean, part)
         ):
             return part
     return mean
@@ -73,7 +75,7 @@ def _moves(mean: Expr, element: int) -> bool:
     if any(node.op.several for node in dependents([mean], [part])) or not _is_smooth(mean, part):
         return True
     (_, one), (_, other) = _probed(mean, part)
-    return not math.isclose(one, other, rel_tol=1e-12)
+    return not math.isclose(one, other, rel_tol=_ROUNDING)
 
 
 def centre_of_mean(mean: Expr) -> Expr:
