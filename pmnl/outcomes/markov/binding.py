@@ -96,17 +96,14 @@ class MarkovRows(BoundOutcome):
         chain = self.decoder(table)
         return MixedEmissions(chain.emissions(rows), chain.probabilities(natural)[:, rows])
 
-    def _codes(self) -> np.ndarray | None:
-        return None if self.outcome.levels is None else np.arange(float(len(self.outcome.levels)))
-
     def mean(self, rows: np.ndarray, table: Table | None, column: int) -> Expectation:
-        chain, codes = self.decoder(table), self._codes()
-        means = emission_means(column, None if codes is None else self.outcome.as_labels(codes))
+        chain = self.decoder(table)
+        means = emission_means(column, self.outcome.levels, self.outcome.as_labels)
         return Expectation(chain.probabilities, chain.emissions(rows), means, chain.table.rows)
 
     def forecast(self, column: int) -> Expectation:
-        chain, codes = self.decoder(None), self._codes()
-        means = emission_means(column, None if codes is None else self.outcome.as_numbers(codes)[0])
+        chain, outcome = self.decoder(None), self.outcome
+        means = emission_means(column, outcome.levels, lambda codes: outcome.as_numbers(codes)[0])
         emissions = chain.emissions(self.found.rows)
         return Expectation(chain.forecasts, emissions, means, chain.table.rows)
 

@@ -25,14 +25,17 @@ Chances = Callable[[np.ndarray], np.ndarray]
 Worth = Callable[[Emissions, np.ndarray], np.ndarray]
 
 
-def emission_means(column: int, labels: np.ndarray | None) -> Worth:
-    """`labels` are the numbers that the values stand for, if they are positions."""
+def emission_means(
+    column: int, levels: tuple | None, numbers: Callable[[np.ndarray], np.ndarray]
+) -> Worth:
+    """Values that are positions among `levels` stand for their `numbers`."""
 
     def means(emissions: Emissions, natural: np.ndarray) -> np.ndarray:
-        if labels is None:
+        if levels is None:
             return np.array([row_mean(each, column)(natural[None])[0] for each in emissions])
-        codes = np.arange(len(labels), dtype=float)[:, None]
-        return labels @ np.exp([each.log_density(natural[:, None], codes) for each in emissions])
+        codes = np.arange(len(levels), dtype=float)
+        logs = [each.log_density(natural[:, None], codes[:, None]) for each in emissions]
+        return numbers(codes) @ np.exp(logs)
 
     return means
 
