@@ -2,7 +2,7 @@ from . import datasets as datasets
 from .analysis.diagnostics.leave_out import LOO as LOO
 from .analysis.information import CramerRao as CramerRao
 from .analysis.information import cramer_rao as cramer_rao
-from .analysis.profile import Profile as Profile
+from .analysis.region.profile import Profile as Profile
 from .display import Summary as Summary
 from .distributions.flow import NormalizingPlanarFlow as NormalizingPlanarFlow
 from .distributions.flow import NPFParameter as NPFParameter
@@ -70,12 +70,12 @@ from .studies.bootstrap import bootstrap as bootstrap
 from .studies.bootstrap_result import Bootstrap as Bootstrap
 from .studies.cross_validation import CrossValidation as CrossValidation
 from .studies.cross_validation import cross_validate as cross_validate
-from .studies.cutoff_result import CutoffStudy as CutoffStudy
-from .studies.cutoffs import cutoff_study as cutoff_study
-from .studies.prior_bounds import PriorBoundStudy as PriorBoundStudy
-from .studies.prior_bounds import prior_bound_study as prior_bound_study
-from .studies.replicates import ReplicateStudy as ReplicateStudy
-from .studies.replicates import replicate_study as replicate_study
+from .studies.early_data.cutoff_result import CutoffStudy as CutoffStudy
+from .studies.early_data.cutoffs import cutoff_study as cutoff_study
+from .studies.early_data.prior_bounds import PriorBoundStudy as PriorBoundStudy
+from .studies.early_data.prior_bounds import prior_bound_study as prior_bound_study
+from .studies.early_data.replicates import ReplicateStudy as ReplicateStudy
+from .studies.early_data.replicates import replicate_study as replicate_study
 from .studies.vpc import VPC as VPC
 from .studies.vpc import vpc as vpc
 from .tables.reader import read_table as read_table

@@ -13,10 +13,10 @@ from pytensor.compile.mode import Mode
 from pytest import approx
 
 from pmnl.backend import kernel as kernels
+from pmnl.backend.compiled.native import NativeGradient
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import DATA, PARAMETER, ZERO, variables
-from pmnl.backend.lowering import lower
-from pmnl.backend.native import NativeGradient
+from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.sums import row_sum
 
 P, X, G = pt.tensor("p", shape=(3,)), pt.dscalar("x"), pt.lscalar("g")

@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import pmnl as nl
-from pmnl.backend.native import NativeGradient
+from pmnl.backend.compiled.native import NativeGradient
 from pmnl.estimators.posterior.target import PosteriorTarget
 from pmnl.likelihood.objective import Objective
 

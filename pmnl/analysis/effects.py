@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.profile import Profiled
+from pmnl.analysis.region.profile import Profiled
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald
 from pmnl.likelihood.data_model import DataModel

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.bands import Band, observation_band, profile_band
 from pmnl.analysis.effects import with_effects
 from pmnl.analysis.observations import observation_ends, scenarios
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.profile import Profiled
+from pmnl.analysis.region.bands import Band, observation_band, profile_band
+from pmnl.analysis.region.profile import Profiled
 from pmnl.analysis.targets import link_range
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.analysis.wald import Wald

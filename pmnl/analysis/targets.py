@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pmnl.backend import operations as ops
-from pmnl.backend.arrays import symbolic
 from pmnl.backend.expressions import PARAMETER, Expr, apply, variable
-from pmnl.backend.opaque import pointwise
+from pmnl.backend.graphs.arrays import symbolic
+from pmnl.backend.graphs.opaque import pointwise
 from pmnl.backend.program import program
 from pmnl.backend.rows import row_function
 from pmnl.errors import InputError, as_list, unknown

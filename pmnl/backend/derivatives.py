@@ -31,8 +31,8 @@ from pmnl.backend.expressions import (
     total,
     variables,
 )
-from pmnl.backend.lowering import lower
-from pmnl.backend.opaque import Origin, unflatten
+from pmnl.backend.graphs.lowering import lower
+from pmnl.backend.graphs.opaque import Origin, unflatten
 from pmnl.backend.operations import Operation
 
 

@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
-from pmnl.backend.lowering import lower, register
+from pmnl.backend.graphs.lowering import lower, register
 from pmnl.dynamics.solution import states_at
 from pmnl.dynamics.system import MOST_STATES, TIME, states
 from pmnl.errors import ModelError, as_list, listing, unknown

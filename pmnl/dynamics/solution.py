@@ -70,7 +70,7 @@ class Solution:
         return dict(zip(wanted, found, strict=True))
 
     def native(self, wanted: tuple[int, ...], stops: Any) -> tuple[int, Any]:
-        """The solver as `backend.stepping` calls it."""
+        """The solver as `backend.compiled.stepping` calls it."""
         return self._solver(wanted).native(int(stops[0]))
 
 

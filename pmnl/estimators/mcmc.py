@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.backend.native import NativeGradient
+from pmnl.backend.compiled.native import NativeGradient
 from pmnl.errors import check_choice, check_count, check_fraction, listing
 from pmnl.estimators.base import Draws, Method, Values
 from pmnl.estimators.posterior.target import SEARCHES, PosteriorTarget, refuse_too_many

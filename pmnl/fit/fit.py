@@ -18,7 +18,7 @@ import pandas as pd
 
 from pmnl.analysis import effects, inference_data, prediction, states
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.profile import Profile, Profiled
+from pmnl.analysis.region.profile import Profile, Profiled
 from pmnl.analysis.targets import Scalars, of_function, select
 from pmnl.analysis.values import by_name
 from pmnl.analysis.wald import Wald

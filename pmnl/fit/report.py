@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmnl.analysis.inference_data import power_scaling
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.profile import Profiled
+from pmnl.analysis.region.profile import Profiled
 from pmnl.analysis.targets import select
 from pmnl.analysis.values import estimate_table
 from pmnl.display import Summary

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 
 from pmnl.backend.expressions import DATA, variables
-from pmnl.backend.lowering import lower
+from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.program import program
 from pmnl.errors import InputError, listing
 from pmnl.outcomes.quantiles import FARTHEST, first_true

@@ -13,7 +13,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pmnl.backend.opaque import COUNTED
+from pmnl.backend.graphs.opaque import COUNTED
 from pmnl.models.graph import Graph
 from pmnl.parameters.priors import family, is_distribution
 

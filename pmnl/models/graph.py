@@ -18,9 +18,9 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pmnl.backend import operations as ops
-from pmnl.backend.arrays import elementwise
 from pmnl.backend.expressions import DATA, PARAMETER, Expr, apply, variables
-from pmnl.backend.lowering import lower, register
+from pmnl.backend.graphs.arrays import elementwise
+from pmnl.backend.graphs.lowering import lower, register
 from pmnl.dynamics.ode import Solve
 from pmnl.errors import ModelError, unknown
 from pmnl.models.covariate import Covariate, Feature

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pmnl.backend.derivatives import gradient
 from pmnl.backend.expressions import PARAMETER, Expr, inputs_of, variables
-from pmnl.backend.log_gamma import pair_log_gammas
+from pmnl.backend.graphs.log_gamma import pair_log_gammas
 from pmnl.distributions import families, rounding
 from pmnl.errors import ModelError
 from pmnl.models.centres import centre_of_mean

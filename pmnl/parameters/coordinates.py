@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pmnl.backend.arrays import symbolic
 from pmnl.backend.expressions import PARAMETER, ZERO, Expr, total, variables
-from pmnl.backend.lowering import lower
+from pmnl.backend.graphs.arrays import symbolic
+from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.program import Program, program
 from pmnl.errors import InputError, listing
 

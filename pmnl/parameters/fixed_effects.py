@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from pmnl.backend.derivatives import gradient
 from pmnl.backend.expressions import PARAMETER, ZERO, Expr, total, variables
-from pmnl.backend.lowering import lower
+from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.program import program
 from pmnl.display import Summarised, Summary, cell
 from pmnl.errors import InputError, ModelError, unknown

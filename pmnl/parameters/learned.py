@@ -12,7 +12,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pmnl.backend.expressions import DATA, PARAMETER, variables
-from pmnl.backend.lowering import lower
+from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.program import Program, program
 from pmnl.errors import ModelError
 from pmnl.parameters.base import as_numbers

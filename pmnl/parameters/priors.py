@@ -11,8 +11,8 @@ from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmnl._compat.distributions import default_transform, printed_name
-from pmnl.backend.arrays import numbers
-from pmnl.backend.lowering import lower
+from pmnl.backend.graphs.arrays import numbers
+from pmnl.backend.graphs.lowering import lower
 from pmnl.display import cell
 from pmnl.errors import ModelError
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pmnl.analysis.profile import Profile
+from pmnl.analysis.region.profile import Profile
 from pmnl.analysis.targets import select
 from pmnl.display import cell
 from pmnl.errors import InputError, as_list

@@ -3,7 +3,6 @@
 import numpy as np
 
 from pmnl.backend import operations as ops
-from pmnl.backend.arrays import symbolic
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import (
     DATA,
@@ -16,6 +15,7 @@ from pmnl.backend.expressions import (
     variable,
     variables,
 )
+from pmnl.backend.graphs.arrays import symbolic
 from pmnl.backend.program import Program, program
 from pmnl.backend.sums import BoundSum
 from pmnl.likelihood.density import in_coordinates

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from pmnl import collector
+from pmnl.backend.compiled.native import NativeGradient
 from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import thread_count
-from pmnl.backend.native import NativeGradient
 from pmnl.errors import InputError
 
 _POLL = 15  # milliseconds

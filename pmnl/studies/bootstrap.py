@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.profile import Profiled
+from pmnl.analysis.region.profile import Profiled
 from pmnl.analysis.targets import Scalars, Target, select
 from pmnl.errors import InputError, check_choice, check_count
 from pmnl.findings import in_words
@@ -17,7 +17,7 @@ from pmnl.likelihood.simulation import simulations
 from pmnl.mixed.clusters import Clusters
 from pmnl.runner import run, warn_of_failures
 from pmnl.studies.bootstrap_result import Bootstrap
-from pmnl.studies.cutoffs import Names, flat_names
+from pmnl.studies.early_data.cutoffs import Names, flat_names
 from pmnl.studies.refit import Refit
 from pmnl.studies.resampling import Resampler
 

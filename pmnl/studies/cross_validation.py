@@ -19,7 +19,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals, rule_for_draws
 from pmnl.runner import count_failures, run, warn_of_failures
 from pmnl.seeds import generator_of
-from pmnl.studies.cutoffs import maximiser
+from pmnl.studies.early_data.cutoffs import maximiser
 from pmnl.studies.folds import Folds, by_individual, forward_in_time
 from pmnl.studies.refit import Refit
 from pmnl.studies.schedule import Cutoffs

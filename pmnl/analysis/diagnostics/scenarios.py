@@ -7,7 +7,7 @@ import numpy as np
 
 from pmnl.analysis.effects import prior_sds
 from pmnl.analysis.posterior import Posterior
-from pmnl.analysis.profile import Profiled
+from pmnl.analysis.region.profile import Profiled
 from pmnl.analysis.uncertainty import Uncertainty
 from pmnl.backend.rows import row_function
 from pmnl.likelihood.effects import Effects

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from pmnl.errors import InputError, as_list
 from pmnl.plots import canvas
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
 
 _LINE_CHARACTERS = 45  # of tick labels, that fit side by side under a panel
 

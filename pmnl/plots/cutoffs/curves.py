@@ -13,7 +13,7 @@ from pmnl.fit.fit import Fit
 from pmnl.plots import canvas
 from pmnl.plots.cutoffs.axes import check_study, choose_cutoffs, cutoff_label
 from pmnl.plots.series import Series, choose_individuals, curve_of, individual_title
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
 
 _BANDS = {0.95: "#CCE3F0", 0.5: "#80B8D8"}
 _CROWDED = 40  # observations, past which smaller markers keep them apart

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from pmnl.errors import InputError, listing
 from pmnl.plots import canvas
 from pmnl.plots.cutoffs.axes import along_cutoffs, check_study
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
 
 _BINS = 60
 _VIOLIN: dict[str, Any] = {"facecolor": "#A6CEE4", "edgecolor": canvas.COLOURS[0], "linewidth": 0.5}

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from pmnl.errors import InputError
 from pmnl.plots import canvas
 from pmnl.plots.cutoffs.axes import check_study, choose_cutoffs, cutoff_label
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
 
 _POINTS, _BINS, _MOST_NAMES = 2000, 45, 10
 

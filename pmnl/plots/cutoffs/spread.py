@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from pmnl.plots import canvas
 from pmnl.plots.cutoffs.axes import along_cutoffs, check_study
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
 
 
 def _draw(ax: Axes, study: CutoffStudy, name: str) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pmnl.backend import operations as ops
-from pmnl.backend.arrays import is_fixed
 from pmnl.backend.expressions import ZERO, apply, total
+from pmnl.backend.graphs.arrays import is_fixed
 
 _LARGEST = 12
 

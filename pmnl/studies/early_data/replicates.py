@@ -14,10 +14,10 @@ from pmnl.estimators.base import Values
 from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import Result, attempt, count_failures, run, warn_of_failures
-from pmnl.studies.cutoffs import Names, flat_names, maximiser
-from pmnl.studies.design import last_observed, with_future_rows
+from pmnl.studies.early_data.cutoffs import Names, flat_names, maximiser
+from pmnl.studies.early_data.design import last_observed, with_future_rows
+from pmnl.studies.early_data.truth import Truth
 from pmnl.studies.schedule import Cutoffs, Schedule, until
-from pmnl.studies.truth import Truth
 
 _COLUMNS = ["estimate", "lower", "upper", "lower_status", "upper_status"]
 _FAILED = (np.nan, np.nan, np.nan, "failed", "failed")

@@ -17,9 +17,9 @@ from pmnl.parameters.base import as_numbers
 from pmnl.parameters.priors import family, follows, support
 from pmnl.parameters.real import RealNumber
 from pmnl.runner import run
-from pmnl.studies import posteriors
-from pmnl.studies.cutoff_result import interval_text
-from pmnl.studies.cutoffs import Names, flat_names
+from pmnl.studies.early_data import posteriors
+from pmnl.studies.early_data.cutoff_result import interval_text
+from pmnl.studies.early_data.cutoffs import Names, flat_names
 from pmnl.studies.schedule import Cutoffs, Schedule, until
 
 _SIDES = ("lower", "upper")

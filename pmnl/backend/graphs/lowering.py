@@ -21,11 +21,11 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.special import LogAddExp, LogSumExp
 
-from pmnl.backend import matrices, opaque
 from pmnl.backend import operations as ops
-from pmnl.backend.arrays import elementwise, is_fixed, numbers, symbolic
 from pmnl.backend.expressions import DATA, ONE, PARAMETER, ZERO, Expr, apply, select
-from pmnl.backend.scalars import scalar_function
+from pmnl.backend.graphs import matrices, opaque
+from pmnl.backend.graphs.arrays import elementwise, is_fixed, numbers, symbolic
+from pmnl.backend.graphs.scalars import scalar_function
 
 # Each value is an object array of expressions, or None for a generator or an absent argument.
 Values = list[Any]

@@ -9,8 +9,8 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.basic import ARange
 
-from pmnl.backend.arrays import is_fixed, numbers, symbolic
 from pmnl.backend.expressions import NOISE, Expr, apply, variable
+from pmnl.backend.graphs.arrays import is_fixed, numbers, symbolic
 from pmnl.backend.operations import Operation
 from pmnl.backend.work import spend
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmnl.analysis.quantities import Expressions, unwrapped
+from pmnl.analysis.region.quantities import Expressions, unwrapped
+from pmnl.analysis.region.threshold import threshold_of
 from pmnl.analysis.sandwich import Sandwich
 from pmnl.analysis.targets import CORRELATION, Target
-from pmnl.analysis.threshold import threshold_of
 from pmnl.analysis.uncertainty import FAILED, End, interval_table, unclosed
 from pmnl.analysis.wald import Wald
 from pmnl.backend import operations as ops

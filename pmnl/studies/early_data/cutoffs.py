@@ -19,10 +19,10 @@ from pmnl.fit.fit import Fit
 from pmnl.fit.fitting import check_request, fit_model
 from pmnl.likelihood.data_model import DataModel
 from pmnl.runner import run
-from pmnl.studies import posteriors
-from pmnl.studies.cutoff_result import CutoffStudy
+from pmnl.studies.early_data import posteriors
+from pmnl.studies.early_data.cutoff_result import CutoffStudy
+from pmnl.studies.early_data.truth import Truth
 from pmnl.studies.schedule import Cutoffs, Schedule, until
-from pmnl.studies.truth import Truth
 
 Names = str | Iterable[str] | None
 

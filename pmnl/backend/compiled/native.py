@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from pmnl.backend import operations as ops
+from pmnl.backend.compiled.stepping import for_c
 from pmnl.backend.composite import Composite
 from pmnl.backend.expressions import Expr, ordered
 from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import Kernel
 from pmnl.backend.operations import Operation
-from pmnl.backend.stepping import for_c
 
 _CALL, _COPY = 0, 1
 _COSTLY = 100_000  # statements times rows: about 50 µs a call

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmnl.analysis.profile import Profiled
-from pmnl.analysis.quantities import Rows
+from pmnl.analysis.region.profile import Profiled
+from pmnl.analysis.region.quantities import Rows
 from pmnl.analysis.wald import Wald
 from pmnl.backend.work import Stopwatch
 from pmnl.outcomes.curves import Curve, Function

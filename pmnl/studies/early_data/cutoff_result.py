@@ -13,9 +13,9 @@ from pmnl.errors import InputError, unknown
 from pmnl.findings import in_words
 from pmnl.fit.fit import Fit
 from pmnl.likelihood.data_model import DataModel
-from pmnl.studies.posteriors import draws_of
+from pmnl.studies.early_data.posteriors import draws_of
+from pmnl.studies.early_data.truth import Truth
 from pmnl.studies.schedule import Schedule
-from pmnl.studies.truth import Truth
 
 
 def interval_text(rows: pd.DataFrame, prefix: str = "") -> list[str]:

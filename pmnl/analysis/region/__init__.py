@@ -1,0 +1,1 @@
+"""Intervals and bands that are read from the likelihood region."""

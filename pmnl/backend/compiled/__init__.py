@@ -1,0 +1,1 @@
+"""Functions that compiled code calls without Python."""

@@ -1,0 +1,1 @@
+"""What the data up to a cutoff can say, on the real data and on replicates."""
