@@ -15,6 +15,7 @@ import pmnl as nl
 from pmnl.estimators.base import Method
 from pmnl.estimators.marginal.method import MarginalMethod
 from pmnl.estimators.optimiser import minimise
+from pmnl.likelihood.criterion import Conditional, Sampled
 from pmnl.likelihood.objective import Objective
 from pmnl.mixed.integrals import Gaussian, Rule
 from pmnl.mixed.marginal import Marginal
@@ -105,11 +106,45 @@ class Pooled(Method):
         return minimise(objective, objective.starting_point(start))
 
 
+class Normals(Conditional):
+    def __init__(self, means, sd, count):
+        self.centre, self.sd, self.drift = means, sd, np.zeros((GROUPS, count))
+
+    def roots(self):
+        return np.full((1, GROUPS), self.sd)
+
+    def draws(self, generator):
+        while True:
+            yield generator.normal(self.centre, self.sd)
+
+    def log_likelihood(self, samples, generator):
+        return Sampled(-1.0, 0.0, 0)
+
+
+class GivenEffects(Objective):
+    """It brings the effects' moments with it, as a stochastic method would."""
+
+    def __init__(self, *args, means, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.means = means
+
+    def conditional(self, point):
+        return Normals(self.means, 0.25, len(point))
+
+
+@dataclass(frozen=True)
+class TwoStage(Method):
+    def estimate(self, dm, start, constants):
+        objective = GivenEffects(dm, False, constants, means=MEANS - MEANS.mean())
+        return minimise(objective, objective.starting_point(start))
+
+
 CASES = {
     "ridge": (line, Ridge(30.0), None),
     "restricted": (one_way, REML(), None),
     "rule": (one_way, ByShifted(), None),
     "pooled": (one_way, Pooled(), {"omega": 1.0}),
+    "two stage": (one_way, TwoStage(), {"omega": 1.0}),
 }
 
 
@@ -160,6 +195,16 @@ def test_a_criterion_that_says_nothing_of_the_effects_has_them_at_their_modes(fi
     table, kept = fits["pooled"].random_effects["u"], 1 / (1 + SD**2 / EACH)
     assert table["estimate"].to_numpy() == approx(kept * (MEANS - MEANS.mean()))
     assert table["sd"].to_numpy() == approx((1 - kept) ** 0.5)
+
+
+def test_the_sandwich_of_a_pooled_mean_is_the_error_of_the_groups_means(fits):
+    assert fits["pooled"].sandwich_se["mu"] == approx(stats.sem(MEANS))
+
+
+def test_a_criterion_may_give_the_effects_itself(fits):
+    fit = fits["two stage"]
+    assert fit.random_effects["u"]["sd"].to_numpy() == approx(0.25)
+    assert fit.predict()["estimate"].to_numpy() == approx(MEANS.repeat(EACH))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,7 +6,6 @@ from pmnl.analysis.targets import Target
 from pmnl.analysis.wald import Wald, normal_quantile, student_quantile
 from pmnl.estimators.base import Optimum
 from pmnl.mixed.clusters import ClusterLikelihood, Clusters, individuals
-from pmnl.mixed.integrals import Gaussian
 
 _STEP = 1e-3  # standard errors
 _NO_SCORE = 1e-5  # for each standard error
@@ -15,8 +14,8 @@ _NO_SCORE = 1e-5  # for each standard error
 def _scores(optimum: Optimum, clusters: Clusters) -> np.ndarray:
     """Each cluster's slope along each column of the covariance's root: (clusters, columns)."""
     objective, steps = optimum.objective, _STEP * optimum.root.T
-    modes = optimum.conditional().centre if objective.dm.effects else None
-    likelihood = ClusterLikelihood(objective.dm, clusters, objective.integral or Gaussian())
+    modes = optimum.conditional().centre if objective.integral else None
+    likelihood = ClusterLikelihood(objective.dm, clusters, objective.integral)
     above, below = (
         likelihood(objective.coordinates.backward(optimum.point + side * steps), modes)
         for side in (1, -1)

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
     from pmnl.analysis.diagnostics.leave_out import LOO
 
+_FEWEST_SAMPLES = 16  # two replicates of eight, the least that give a Monte Carlo error
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Summarised):
@@ -278,7 +280,7 @@ class Fit(Summarised):
         if not isinstance(found, Optimum) or self.dm.effects is None:
             raise InputError("Only a fit by Laplace, FOCEI or quadrature has an integral to check.")
         if samples is not None:
-            check_count("samples", samples, 16)
+            check_count("samples", samples, _FEWEST_SAMPLES)
         return found.conditional().log_likelihood(samples, generator_of(random_seed))
 
     def loo(self) -> LOO:

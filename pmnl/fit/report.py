@@ -21,8 +21,9 @@ from pmnl.search.ranges import BetterOptimumError
 
 # A summary's profiles may take this many seconds of work, or as many as the fit took.
 _PROMPT = 0.45
-_SENSITIVE = 0.05
+_SENSITIVE = 0.05  # Kallioinen et al. (2023)
 _MOST_COLUMNS = 10
+_DIFFERENT = 1e-2  # a relative change that shows in three digits
 _LOWER = 0.01  # in the objective: past the error of a search that stopped short
 # The error allowed to an approximate log-likelihood. Harmless errors add up over levels, so it
 # grows with their number; and the check's own error counts at this many standard errors.
@@ -151,7 +152,7 @@ def _reach(found: Optimum) -> list[Finding]:
     for twin in points[twins & same][:1]:
         own, other = coordinates.backward(np.array([found.point, twin]))
         names = found.objective.fixed.element_names
-        differing = np.flatnonzero(np.abs(other - own) > 1e-2 * np.abs(own))[:_MOST_COLUMNS]
+        differing = np.flatnonzero(np.abs(other - own) > _DIFFERENT * np.abs(own))[:_MOST_COLUMNS]
         where = ", ".join(f"{names[k]} = {other[k]:.3g}" for k in differing)
         said = f"The same fit is also at {where}. The intervals leave that optimum out."
         lines.append(statement("twin_optimum", said, (names[k] for k in differing)))

@@ -63,7 +63,8 @@ class Criterion:
     Attributes
     ----------
     integral
-        The `Rule` that integrates the random effects out of a held-out or clustered likelihood.
+        The `Rule` that integrates the random effects out of a cluster's likelihood. With none,
+        sandwich errors take them at their median, as `Objective` does.
     approximation
         The name of what makes the value inexact, which the summary then checks by sampling.
     """
@@ -108,7 +109,8 @@ class Criterion:
 
     @property
     def state(self) -> dict[str, Any]:
-        """Whatever else the fit settled that a saved file must keep."""
+        """Whatever else the fit settled that a saved file must keep, for `anchored`. A subclass
+        that has any also extends `__reduce__`; one that takes it as an argument needs neither."""
         return {}
 
     def anchored(self, solution: Solution, state: Mapping[str, Any]) -> Self:

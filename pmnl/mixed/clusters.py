@@ -100,17 +100,18 @@ class Clusters:
 
 
 class ClusterLikelihood:
-    """Each cluster's log-likelihood, with any random effects integrated out by `rule`.
+    """Each cluster's log-likelihood, with any random effects integrated out by `rule`, or with none
+    at their median.
 
     `dm` has the rows of the clusters' own data, though it may observe fewer of them.
     """
 
-    def __init__(self, dm: DataModel, clusters: Clusters, rule: Rule):
+    def __init__(self, dm: DataModel, clusters: Clusters, rule: Rule | None):
         self.dm, self.clusters, self.rule = dm, clusters, rule
         self._terms = [
             (term, self._adder(term.units))
             for term in dm.terms
-            if not (dm.effects and dm.effects.used_by(term.expressions))
+            if not (rule and dm.effects and dm.effects.used_by(term.expressions))
         ]
 
     def _adder(self, rows: np.ndarray) -> sparse.csr_array:
@@ -118,7 +119,7 @@ class ClusterLikelihood:
 
     @cached_property
     def _joint(self) -> tuple[Joint, sparse.csr_array]:
-        assert self.dm.effects is not None
+        assert self.dm.effects is not None and self.rule is not None
         joint = Joint(self.dm, self.rule.expected)
         rows = np.empty(joint.pattern.units, int)  # one of each unit's
         for group in self.dm.effects.groups:
@@ -127,6 +128,7 @@ class ClusterLikelihood:
         return joint, self._adder(rows) @ sparse.diags_array(joint.seen[:-1] * 1.0)
 
     def _integrals(self, natural: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
+        assert self.rule is not None
         (joint, to_clusters), values = self._joint, []
         with joint.pattern.threads():
             for point in natural:
@@ -150,4 +152,4 @@ class ClusterLikelihood:
             for span in (slice(k, k + step) for k in range(0, len(natural), step)):
                 long = effects.long(natural[span]) if effects else natural[span]
                 total[span] += (to_clusters @ term.pointwise(long).T).T
-        return total + self._integrals(natural, guess) if effects else total
+        return total + self._integrals(natural, guess) if effects and self.rule else total

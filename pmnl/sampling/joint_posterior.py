@@ -27,6 +27,9 @@ _INFORMED = 0.4
 _TIED = 2.0  # what the effects would add to a parameter's precision, as a multiple of it
 _SAMPLES = 40
 _PLAUSIBLE = 3.0  # posterior SDs
+_STEP = 1e-3  # posterior SDs, for central differences
+_SLIGHT = 0.1  # the ties that are dropped sum to less than this
+_GRID = 256  # eight bits
 
 
 def _largest_variances(marginal: Marginal, mode: Evaluation, covariance: np.ndarray) -> np.ndarray:
@@ -51,16 +54,16 @@ def _shear(
     A rate is 0 unless the effects, held still, would pin that parameter down.
     """
     errors, effects = np.sqrt(np.abs(covariance.diagonal())), mode.modes.effects
-    steps = 1e-3 * np.hstack([np.diag(errors), (mode.drift * errors).T])
+    steps = _STEP * np.hstack([np.diag(errors), (mode.drift * errors).T])
     centre = np.append(mode.point, effects)
-    moves = (sampled.at(centre + steps) - sampled.at(centre - steps)).T / 2e-3
+    moves = (sampled.at(centre + steps) - sampled.at(centre - steps)).T / (2 * _STEP)
     noise = np.random.default_rng(0).standard_normal((len(effects), _SAMPLES))
     around = np.pad(mode.modes.factor.colour(noise).T, ((0, 0), (len(errors), 0)))
     ties = (moves / sampled.at(centre + around).std(axis=0)[:, None]) ** 2
-    kept = (ties.sum(axis=0) > _TIED) & (ties > 0.1 / len(effects))
+    kept = (ties.sum(axis=0) > _TIED) & (ties > _SLIGHT / len(effects))
     # To eight bits, as the mode's last ones depend on whether its kernel is compiled yet.
     fractions, exponents = np.frexp(np.where(kept, moves / errors, 0.0))
-    return np.ldexp(np.round(256 * fractions) / 256, exponents)
+    return np.ldexp(np.round(_GRID * fractions) / _GRID, exponents)
 
 
 class JointPosterior:

@@ -26,6 +26,7 @@ from pmnl.tables.frames import MERGED
 
 FORMAT, GROUP = 2, "pmnl"
 _MOST_NUMBERS = 5_000_000  # for each draw and row; larger variables are left for `idata` to redo
+_SMALL = 1000  # numbers, below which compression's own tables outweigh its gain
 _COMPRESSED: dict[str, Any] = {"zlib": True, "complevel": 1, "shuffle": True}
 
 
@@ -98,7 +99,7 @@ def _for_arviz(data: Dataset) -> Dataset:
     data = data.rename({old: new for old, new in renamed.items() if old != new}).copy()
     for variable in data.variables.values():
         # Draws hardly compress, and a small variable would grow.
-        if variable.size > 1000 and not (many and variable.ndim > 1):
+        if variable.size > _SMALL and not (many and variable.ndim > 1):
             variable.encoding = _COMPRESSED | ({"dtype": "S1"} if variable.dtype == object else {})
     return data
 

@@ -1,4 +1,8 @@
-"""A data frame as storable values, and back, with its dtypes and labels."""
+"""A data frame as storable values, and back, with its dtypes and labels.
+
+Arrow's own conversion cannot serve: it refuses columns of mixed objects, sparse and complex ones,
+and repeated names, and it changes others.
+"""
 
 from collections.abc import Iterable
 from typing import Any
