@@ -39,7 +39,7 @@ def _first_state(objective: Objective, problem: Problem, start: np.ndarray) -> S
     """Raises if no search can begin at `start`. What needs no search is set at once."""
     points = problem.clip(start[None])
     if problem.inner is not None and problem.solved.any():
-        state = problem.at(problem.inner.solve(points, None))
+        state = problem.at(problem.inner.solve(points))
         if state.finite[0] and np.isfinite(objective(start, 0)[0]):
             return state
     state = problem.at(points)

@@ -1,6 +1,7 @@
 """New outcomes for the rows of a `DataModel`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import batched
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pandas as pd
 
 from pmnl.errors import InputError, listing
 from pmnl.likelihood.bound_model import BoundModel
+from pmnl.likelihood.dynamics import unsolved
 from pmnl.outcomes.base import BoundOutcome, Drawn
 
 _NUMBERS_AT_ONCE = 2**20
@@ -54,10 +56,14 @@ def _frame(
     long: np.ndarray,
     generator: np.random.Generator,
 ) -> pd.DataFrame:
-    frame = _fill(dm, bound, {name: bound[name].draw(long, generator) for name in stages[0]})
+    def fill(dm: BoundModel, bound: dict[str, BoundOutcome], stage: tuple) -> pd.DataFrame:
+        draws = {k: _finite(dm, k, partial(bound[k].draw, long, generator)) for k in stage}
+        return _fill(dm, bound, draws)
+
+    frame = fill(dm, bound, stages[0])
     for stage in stages[1:]:
-        bound = _bound(other := dm.with_data(frame))
-        frame = _fill(other, bound, {name: bound[name].draw(long, generator) for name in stage})
+        other = dm.with_data(frame)
+        frame = fill(other, _bound(other), stage)
     return frame
 
 
@@ -79,8 +85,7 @@ def replicates(
     stages, bound = _stages(dm), _bound(dm)
 
     def draw(name: str, points: np.ndarray) -> Replicated:
-        rows, drawn = bound[name].draw_sets(points, generator)
-        _require_finite(dm, name, rows, drawn)
+        rows, drawn = _finite(dm, name, partial(bound[name].draw_sets, points, generator))
         own, (drawn, flags) = bound[name].at_limits(points, drawn), bound[name].censor(drawn)
         return Replicated(rows, drawn, own if flags is None else np.where(flags, flags, own))
 
@@ -97,12 +102,15 @@ def replicates(
         }
 
 
-def _require_finite(dm: BoundModel, name: str, rows: np.ndarray, drawn: np.ndarray) -> None:
+def _finite(dm: BoundModel, name: str, draw: Callable[[], Drawn]) -> Drawn:
+    rows, drawn = found = draw()
     if not (finite := np.isfinite(drawn)).all():
         at = np.unravel_index(finite.argmin(), drawn.shape)
         raise InputError(
             f"At these parameters, {name!r} is drawn as {drawn[at]} {dm.table.place(rows[at[-1]])}."
+            + unsolved(dm.features, dm.table, rows[at[-1]], draw)
         )
+    return found
 
 
 def _fill(dm: BoundModel, bound: dict[str, BoundOutcome], draws: dict[str, Drawn]) -> pd.DataFrame:
@@ -120,7 +128,6 @@ def _fill(dm: BoundModel, bound: dict[str, BoundOutcome], draws: dict[str, Drawn
             labelled[key] = labelled.get(key, dm.table.column(key).to_numpy(object).copy())
             labelled[key][rows] = np.array(outcome.levels, object)[drawn[0].astype(int)]
             continue
-        _require_finite(dm, name, rows, drawn)
         drawn, flags = bound[name].censor(drawn)
         if flags is not None:
             column(flag_columns[name])[rows] = flags

@@ -123,15 +123,16 @@ class Marginal(Objective):
             return Evaluation(point, np.inf, scores + np.nan, modes, cross, failed)
         rates = row_function(self._shared, size).jacobian(point)
         pull = np.zeros(len(modes.step))
-        for k, part in enumerate(joint.parts):
-            weights = integral.weights[joint.pattern.places[k]]
-            slots = part.slots(shared[k], modes.effects)
-            slopes, second = part.outer(slots, float(integral.slopes is None), weights)
-            slopes = slopes if integral.slopes is None else slopes + integral.slopes[k]
-            chain, count = rates[self._spans[k]][self._sources[k]], second.shape[2]
-            scores += joint.to_units[k] @ _through(slopes[:, None, :count], chain)
-            cross += joint.to_effects[k] @ _through(second, chain)
-            pull += joint.to_effects[k] @ slopes[:, count:].ravel()
+        with joint.together("outer")():
+            for k, part in enumerate(joint.parts):
+                weights = integral.weights[joint.pattern.places[k]]
+                slots = part.slots(shared[k], modes.effects)
+                slopes, second = part.outer(slots, float(integral.slopes is None), weights)
+                slopes = slopes if integral.slopes is None else slopes + integral.slopes[k]
+                chain, count = rates[self._spans[k]][self._sources[k]], second.shape[2]
+                scores += joint.to_units[k] @ _through(slopes[:, None, :count], chain)
+                cross += joint.to_effects[k] @ _through(second, chain)
+                pull += joint.to_effects[k] @ slopes[:, count:].ravel()
         # The modes move with the parameters as the implicit function theorem says.
         drift = -modes.factor.solve(cross) if size else cross
         scores += joint.effects_to_units @ (pull[:, None] * drift)

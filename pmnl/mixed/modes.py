@@ -1,6 +1,7 @@
 """The search for the random effects' conditional modes, which every approximation shares."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from pmnl.backend.blocks import MOST_COUPLED, Factor, Pattern
 from pmnl.errors import DataError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.mixed.parts import parts
+from pmnl.mixed.parts import parts, together
 
 _TOLERANCE = 3e-8  # on a Newton step, in standardised effects
 # On a unit's squared Newton decrement: the aim, and what rounding may leave.
@@ -80,6 +81,7 @@ class Joint:
             np.arange(units + 1), np.concatenate([[units], *self.owners[: len(dm.terms)]])
         )
         self._entry_unit = unit[self.pattern.rows]
+        self.together = cache(partial(together, self.parts[: len(dm.terms)]))
 
     def curved(self, modes: Modes) -> Factor:
         """The factorised curvature, which is the Hessian unless `parts` says otherwise."""
@@ -95,12 +97,13 @@ class Joint:
     def _evaluate(self, shared: list[np.ndarray], effects: np.ndarray) -> _Local:
         pattern = self.pattern
         sums = [np.zeros(n) for n in (pattern.units + 1, pattern.size, *[len(pattern.rows)] * 2)]
-        for part, values, owner, place in zip(
-            self.parts, shared, self.owners, pattern.places, strict=True
+        with self.together("inner")():
+            found = [p.inner(p.slots(s, effects)) for p, s in zip(self.parts, shared, strict=True)]
+        for part, own, owner, place in zip(
+            self.parts, found, self.owners, pattern.places, strict=True
         ):
-            results = part.inner(part.slots(values, effects))[: 3 + self._own_curvature]
             for into, result, at in zip(
-                sums, results, (owner, part.at, place, place), strict=False
+                sums, own[: 3 + self._own_curvature], (owner, part.at, place, place), strict=False
             ):
                 into += np.bincount(at.ravel(), result.ravel(), len(into))
         return _Local(sums[0], sums[1], sums[2], sums[2 + self._own_curvature])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pmnl.backend.expressions import PARAMETER, Expr, variable
+from pmnl.backend.sharing import Together
 from pmnl.backend.sums import BoundSum, row_sum
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.effects import Group
@@ -38,10 +39,6 @@ class Part:
     @cached_property
     def _printed(self) -> Kernels:
         return kernels(self.bound.form, self.width, self.moments)
-
-    def compile(self) -> None:
-        self._printed.inner.compile()
-        self._printed.outer.compile()
 
     def slots(self, shared: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """`effects` is U, or a batch of them on the last axis."""
@@ -74,9 +71,6 @@ class Part:
 
 class RecursivePart(Part):
     """A term that offers derivatives to second order only, as a Markov likelihood does."""
-
-    def compile(self) -> None:
-        """It compiles on first use in any case."""
 
     def values(self, slots: np.ndarray, order: int) -> np.ndarray:
         return -self.bound.evaluate(slots, order)
@@ -118,6 +112,12 @@ class RecursivePart(Part):
             above, below = np.einsum("bd,kbds->kbs", axis, shifted)
             slopes += size[:, None] * (above - below) / (2 * step)
         return slopes, hessian[..., : slots.shape[1] - self.width]
+
+
+def together(parts: list[Part], name: str) -> Together:
+    """Lets the parts' kernels of this `name` share the solves of their differential equations."""
+    plain = (part for part in parts if not isinstance(part, RecursivePart))
+    return Together((getattr(part._printed, name), part.bound.blocks) for part in plain)
 
 
 def _part(bound: BoundSum, groups: list[Group], moments: bool = False, is_sum: bool = True) -> Part:

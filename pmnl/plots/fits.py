@@ -60,7 +60,7 @@ def _panels(
     line may join them, and its band. One search serves the bands of all."""
     each = [series.rows_of(individual) for individual in individuals]
     designs = [series.design(rows) for rows in each if len(rows)]
-    frame = pd.concat([design[0] for design in designs], ignore_index=True) if designs else None
+    frame = pd.concat([design[0] for design in designs]) if designs else None
     if frame is not None and interval is None:
         bands = pd.DataFrame({"estimate": curve_of(fit, frame, series.name)})
     elif frame is not None:

@@ -71,7 +71,7 @@ class Inner(Protocol):
     scale: int | None  # one of those that divides the residuals, as a normal SD does
     observations: int  # the number of those residuals
 
-    def solve(self, points: np.ndarray, held: np.ndarray | None) -> np.ndarray:
+    def solve(self, points: np.ndarray) -> np.ndarray:
         """The points, with those coordinates set from the data."""
 
     def correct(

@@ -22,6 +22,7 @@ _FLAT = 1e4  # a reach of so many sizes is a flat direction's, and its length is
 _FAR = 10.0  # times a quantity's usual size
 # How much of the height a bound must account for to set an end; the same for overflow.
 _MOVED_BY_BOUND, _MOVED_BY_OVERFLOW = 1e-3, 0.5
+_SLICES = 3
 _MOST_NEW, _NUMBERS_AT_ONCE = 240, 2**22
 
 
@@ -140,7 +141,7 @@ class RangeSearch:
     def slice(self) -> None:
         """Add the witnesses that moving only the linear coordinates gives. That needs no search,
         and is exact however far out the others lie."""
-        problem, states, every = self.problem, self.witnesses.states, np.arange(len(self._which))
+        problem, (states, trails), every = self.problem, self.witnesses, np.arange(len(self._which))
         self._measure()
         reach = 0.995 * reaches(
             problem, states, self._slopes, self.floor + self._heights, ~problem.solved
@@ -150,21 +151,30 @@ class RangeSearch:
         best = np.maximum(
             self._sides * self._ends + _NOTABLE * self._widths(), self._inside(self._places).max(0)
         )
-        top = promise.argmax(0)
-        tasks = np.flatnonzero(promise[top, every] > best)[:_MOST_NEW]
-        if len(tasks) and problem.inner is not None:
-            at, gaps = top[tasks], reach[top[tasks], tasks]
-            spring = Spring(
-                1e4 / gaps**2, gaps, self._slopes[at, tasks], states.hessians[at].diagonal(0, 1, 2)
-            )
-            points = states.points[at]
-            moved = problem.at(
-                problem.inner.correct(points, points, np.zeros(points.shape, bool), spring)
-            )
-            moved = moved.take(moved.finite & (moved.values <= self.floor + self._heights[tasks]))
-            moved = moved.take(problem.rounding(moved.points) < MOST_BLUR)
-            check_floor(moved, self.floor)
-            self.witnesses = self.witnesses.plus(moved)
+        for _ in range(_SLICES):  # far out, a promise can be only rounding
+            top = promise.argmax(0)
+            tasks = np.flatnonzero(promise[top, every] > best)[:_MOST_NEW]
+            if not len(tasks):
+                break
+            at = top[tasks]
+            moved = self._sliced(states.take(at), self._slopes[at, tasks], reach[at, tasks])
+            sound = moved.finite & (moved.values <= self.floor + self._heights[tasks])
+            sound &= problem.rounding(moved.points) < MOST_BLUR
+            check_floor(moved.take(sound), self.floor)
+            self.witnesses = self.witnesses.plus(moved.take(sound))
+            values = self.quantities(moved.points, self._which[tasks], 0)[0] * self._sides[tasks]
+            kept = sound & (values > promise[at, tasks] - _NOTABLE * reach[at, tasks])
+            best[tasks[kept]] = np.inf
+            promise[:, tasks] = np.where(trails[:, None] == trails[at], -np.inf, promise[:, tasks])
+
+    def _sliced(self, states: States, slopes: np.ndarray, gaps: np.ndarray) -> States:
+        """The best states where each quantity has moved by its gap."""
+        problem, points = self.problem, states.points
+        assert problem.inner is not None
+        spring = Spring(1e4 / gaps**2, gaps, slopes, states.hessians.diagonal(0, 1, 2))
+        return problem.at(
+            problem.inner.correct(points, points, np.zeros(points.shape, bool), spring)
+        )
 
     def _origins(self, promising: int, eagerness: float) -> tuple[np.ndarray, np.ndarray]:
         best, widths, trails = self._sides * self._ends, self._widths(), self.witnesses.trails

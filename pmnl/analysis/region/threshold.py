@@ -37,7 +37,9 @@ class Threshold(NamedTuple):
 def threshold_of(optimum: Optimum) -> Threshold:
     objective = optimum.objective
     count, dispersions = objective.dm.nobs, objective.dispersions
-    aliased = optimum.flat[~dispersions].any(axis=0).sum() + len(optimum.held)
+    # What is flat only beside a limit, such as the place of a sheer step, was still estimated.
+    flat = 0 if optimum.limits else optimum.flat[~dispersions].any(axis=0).sum()
+    aliased = flat + len(optimum.held)
     freedom = count - int((~dispersions).sum() - aliased)
     # With random effects it is the number of levels, not of rows, that can be small.
     estimated = dispersions.any() and objective.dm.effects is None and freedom > 0

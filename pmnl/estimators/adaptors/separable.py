@@ -223,13 +223,10 @@ class Separable:
         return np.exp(own) if self._form.scale_is_logged else own
 
     @np.errstate(all="ignore")
-    def solve(self, points: np.ndarray, held: np.ndarray | None) -> np.ndarray:
+    def solve(self, points: np.ndarray) -> np.ndarray:
         step = max(1, _NUMBERS_AT_ONCE // len(self._values))
         spans = [slice(k, k + step) for k in range(0, len(points), step)]
-        parts = (
-            self._fit(points[s], self._values, None if held is None else held[s], None)
-            for s in spans
-        )
+        parts = (self._fit(points[s], self._values, None, None) for s in spans)
         return np.concatenate([points[:0], *parts])
 
     @cached_property
