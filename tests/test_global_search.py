@@ -8,7 +8,7 @@ from curve_cases import fit_curve, positive
 from epidemic_cases import fit_first_days, gompertz, richards
 from oracles import gaussian_maximum
 from pytest import approx
-from scipy import optimize
+from scipy import optimize, stats
 
 import pmnl as nl
 
@@ -166,3 +166,19 @@ def test_a_lag_is_found_across_the_times_of_rows():
     frame = load("warfarin")[0].query("dvid == 'cp'").drop(columns="dvid")
     found = fit(model, frame, nl.FOCEI(), primary_id="id", time_col="time")
     assert -2 * found.loglik == approx(717.39, abs=0.1)  # as from lags of 0.2 to 0.8
+
+
+def test_heavy_tails_give_a_linear_parameter_several_optima():
+    y, grid = np.array([-5, -5.1, 5, 5.15]), np.linspace(-6, 6, 120_001)
+    model = nl.Model(lambda m: {"y": pm.Cauchy.dist(m, 0.1)}, m=nl.RealNumber(5.0))
+    best = grid[stats.cauchy.logpdf(y, grid[:, None], 0.1).sum(1).argmax()]
+    assert fit(model, {"y": y}).params["m"] == approx(best, abs=1e-3)
+
+
+@pytest.mark.parametrize("rows", [50, 5000])
+def test_an_interval_leaves_out_a_mirror_image(rows):
+    x = np.linspace(0, 1, rows)
+    y = np.random.default_rng(7).normal(4 * x)
+    found = fit_curve(lambda x, root: root**2 * x, x, y, root=-1)
+    assert list(found.conf_int("root").iloc[0][:3]) == approx([-2] * 3, abs=0.3)
+    assert found.optima["root"].to_numpy() == approx([-2, 2], abs=0.3)

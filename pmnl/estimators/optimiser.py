@@ -84,8 +84,9 @@ def _by_sample(
     if not np.isfinite(at_start):
         objective.refuse_start(start, [at_start])
     rough = minimise(objective.thinned(rows), start, steps, search=search)
-    proposed = proposals(rough.optima)
-    states, counts = problem.at(proposed.points), proposed.counts
+    proposed, twins = proposals(rough.optima), np.flatnonzero(rough.optima.twins)[:1]
+    states = problem.at(np.concatenate([proposed.points, rough.optima.points[twins]]))
+    counts = np.append(proposed.counts, rough.optima.counts[twins])
     states, counts = states.take(states.finite), counts[states.finite]
     if (
         rough.problems
@@ -98,12 +99,9 @@ def _by_sample(
             np.append(1, counts),
         )
     elif len(counts) == 1:
-        # What the sample found needs no second look, and its twins are twins of the whole.
-        points = np.concatenate([states.points, rough.optima.points[rough.optima.twins]])
-        _, values, _, hessians = states.take(np.zeros(len(points), int))
-        true, used = np.ones(len(points), bool), np.full(len(points), rough.iterations)
-        ends = Ends(points, values, hessians, used, true, true, ~true)
-        return ends, np.append(counts, rough.optima.counts[rough.optima.twins]), rough.tried
+        (points, values, _, hessians), true = states, np.ones(1, bool)  # it has no rival
+        used = np.array([rough.iterations])
+        return Ends(points, values, hessians, used, true, true, ~true), counts, rough.tried
     return descents(problem, states, np.inf, lambda: False), counts, max(rough.tried, counts.sum())
 
 

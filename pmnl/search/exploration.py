@@ -75,7 +75,7 @@ def screen(
         points[::2] = _recombined(problem, candidates.searched, points[::2], bases, generator)
     points = problem.clip(points)
     if problem.inner is not None:
-        points = problem.clip(problem.inner.solve(points))
+        points = problem.clip(problem.inner.solve(points, generator))
     values = problem(points, 0)[0]
     order = np.argsort(values)[: np.isfinite(values).sum()]
     order = order[np.diff(values[order], prepend=-np.inf) > 1e-9]  # one point of a plateau will do

@@ -71,8 +71,8 @@ class Inner(Protocol):
     scale: int | None  # one of those that divides the residuals, as a normal SD does
     observations: int  # the number of those residuals
 
-    def solve(self, points: np.ndarray) -> np.ndarray:
-        """The points, with those coordinates set from the data."""
+    def solve(self, points: np.ndarray, generator: np.random.Generator | None = None) -> np.ndarray:
+        """The points, with those coordinates set from the data. A `generator` may vary guesses."""
 
     def correct(
         self, origins: np.ndarray, points: np.ndarray, held: np.ndarray, spring: Spring | None

@@ -86,12 +86,12 @@ class Strides:
             self.ending = Ending.EDGE
         elif self._is_endless:
             self.ending = Ending.OPEN
-        elif self._is_at_brink(0.0) and self.first - self.ruler.zero > _BRINK * self.ruler.least:
+        elif self._is_at_brink(0.0, 0.1) and self.first - self.ruler.zero > _BRINK * self.ruler.least:
             self.ending = Ending.OPEN if self.ruler.edge < math.inf else None
 
-    def _is_at_brink(self, extremity: float) -> bool:
-        """Whether some coordinate is about to overflow, with the level still far off."""
-        is_clear = self.precision and self.here.settled and self.slack > 0.1 * self.height
+    def _is_at_brink(self, extremity: float, share: float) -> bool:
+        """Whether some coordinate is about to overflow, with a `share` of the height to spare."""
+        is_clear = self.precision and self.here.settled and self.slack > share * self.height
         return bool(is_clear) and self.here.extremity > max(_NEAR_OVERFLOW, extremity)
 
     @property
@@ -240,7 +240,8 @@ class Strides:
             return is_far and self._stuck > 1 and not here.settled
         if self._is_endless:
             return True
-        if self._is_at_brink(1.2 * before.extremity) and out > 0 and self._to_level() > 10 * moved:
+        is_at_brink = self._is_at_brink(1.2 * before.extremity, 1e-3)
+        if is_at_brink and out > 0 and self._to_level() > 10 * moved:
             return True
         change, is_striding = abs(here.value - before.value), moved > 0.3 * min(travelled, abs(out))
         if change > 1e-7 or self._change > 1e-7:

@@ -178,12 +178,19 @@ class Separable:
         return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)) * self._weights
 
     def _fit(
-        self, points: np.ndarray, target: np.ndarray, held: np.ndarray | None, spring: Spring | None
+        self,
+        points: np.ndarray,
+        target: np.ndarray,
+        held: np.ndarray | None = None,
+        spring: Spring | None = None,
+        emphasis: np.ndarray | None = None,
     ) -> np.ndarray:
         form, at = self._form, self._form.linear
         held = np.zeros(points.shape, bool) if held is None else held
         rows, solved = self._rows(form.bases, points), points.copy()
         columns, residuals = rows[1:], target - rows[0]
+        if emphasis is not None:
+            columns, residuals = columns * emphasis, residuals * emphasis
         if at:
             logged, fixed = form.logged[:, None], held.T[at]
             kept = np.where(logged, np.exp(points.T[at]), points.T[at])
@@ -223,11 +230,17 @@ class Separable:
         return np.exp(own) if self._form.scale_is_logged else own
 
     @np.errstate(all="ignore")
-    def solve(self, points: np.ndarray) -> np.ndarray:
-        step = max(1, _NUMBERS_AT_ONCE // len(self._values))
-        spans = [slice(k, k + step) for k in range(0, len(points), step)]
-        parts = (self._fit(points[s], self._values, None, None) for s in spans)
-        return np.concatenate([points[:0], *parts])
+    def solve(self, points: np.ndarray, generator: np.random.Generator | None = None) -> np.ndarray:
+        """Noise with heavy tails has optima that follow only some rows. So given a `generator`,
+        every fourth guess stresses a few rows at random."""
+        step, parts = max(1, _NUMBERS_AT_ONCE // len(self._values)), [points[:0]]
+        for first in range(0, len(points), step):
+            batch, emphasis = points[first : first + step], None
+            if generator is not None and not self.is_least_squares:
+                emphasis = np.ones((len(batch), len(self._values)))
+                emphasis[1::4] = (1e-3 + generator.random(emphasis[1::4].shape)) ** -2
+            parts.append(self._fit(batch, self._values, emphasis=emphasis))
+        return np.concatenate(parts)
 
     @cached_property
     def _tangents(self) -> list[tuple[Expr, ...]]:
