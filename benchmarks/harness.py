@@ -22,7 +22,7 @@ from typing import Any
 import pandas as pd
 
 ROOT = Path(__file__).parent.parent
-_LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS = 3, 200, 3.0
+_LEAST_ROUNDS, MOST_ROUNDS, _SECONDS = 3, 200, 3.0
 _ROUNDING = 1e-6  # in a log-likelihood
 
 
@@ -95,7 +95,7 @@ def refit(*functions: Callable[[], Any]) -> list[Timed]:
         function()
     rounds: list[list[Timed]] = []
     deadline = time.perf_counter() + _SECONDS
-    while len(rounds) < (_MOST_ROUNDS if time.perf_counter() < deadline else _LEAST_ROUNDS):
+    while len(rounds) < (MOST_ROUNDS if time.perf_counter() < deadline else _LEAST_ROUNDS):
         rounds.append([once(function) for function in functions])
     return [
         Timed(median(call.seconds for call in calls), calls[-1].answer)

@@ -57,7 +57,7 @@ def in_pymc(frame: pd.DataFrame, priors: bool) -> pm.Model:
     return model
 
 
-def in_lmfit(frame: pd.DataFrame) -> tuple[Any, Any]:
+def in_lmfit(frame: pd.DataFrame, **options: float) -> tuple[Any, Any]:
     """The minimiser, and its result with standard errors."""
     import lmfit
 
@@ -65,7 +65,7 @@ def in_lmfit(frame: pd.DataFrame) -> tuple[Any, Any]:
     minimiser = lmfit.Minimizer(
         lambda params: curve(age, **params.valuesdict()) - seen, lmfit.create_params(**START)
     )
-    return minimiser, minimiser.minimize()
+    return minimiser, minimiser.minimize(**options)
 
 
 def maximum(squares: float, count: int) -> float:

@@ -2,7 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,10 @@ from benchmarks.harness import Row, job, once, setting
 
 _FUNCTIONS = {name: getattr(np, name) for name in ("exp", "log", "cos", "sin", "arctan", "pi")}
 _WANTED, _CERTIFIED = 6, 11
-Solver = Callable[[Any, pd.DataFrame, dict[str, float]], dict[str, Any]]
+Solver = Callable[[Any, pd.DataFrame, dict[str, float]], Mapping[str, Any]]
 
 
-def _by_pmnl(formula: Any, frame: pd.DataFrame, start: dict[str, float]) -> dict[str, Any]:
+def _by_pmnl(formula: Any, frame: pd.DataFrame, start: dict[str, float]) -> Mapping[str, Any]:
     def formulas(sigma: Any, **values: Any) -> dict[str, Any]:
         return {"y": pm.Normal.dist(eval(formula, _FUNCTIONS | values), sigma)}
 
@@ -41,13 +43,32 @@ def _by_lmfit(formula: Any, frame: pd.DataFrame, start: dict[str, float]) -> dic
     return lmfit.minimize(residuals, lmfit.create_params(**start)).params.valuesdict()
 
 
-def _digits(solve: Solver, folder: Path) -> np.ndarray:
-    """For each run, the fewest correct digits of any parameter. A run that raises has none."""
-    errors = []
+def _problems(folder: Path) -> Iterator[tuple[dict[str, Any], Any, pd.DataFrame]]:
     for problem in json.loads((folder / "problems.json").read_text("utf-8")).values():
         frame = pd.read_csv(folder / problem["file"], float_precision="round_trip")
         frame["y"] = eval(problem["response"], _FUNCTIONS | {"y": frame["y"]})
-        formula, certified = compile(problem["formula"], "formula", "eval"), problem["certified"]
+        yield problem, compile(problem["formula"], "formula", "eval"), frame
+
+
+def _solved_from_ones(solve: Solver, folder: Path) -> int:
+    """Judged by the sum of squares, as the terms of a sum may come in another order."""
+    solved = 0
+    for problem, formula, frame in _problems(folder):
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            found = solve(formula, frame, dict.fromkeys(problem["certified"], 1.0))
+            own, best = (
+                np.sum((frame["y"] - eval(formula, _FUNCTIONS | dict(frame.items()), values)) ** 2)
+                for values in (dict(found), problem["certified"])
+            )
+            solved += own <= best * (1 + 1e-4)
+    return int(solved)
+
+
+def _digits(solve: Solver, folder: Path) -> np.ndarray:
+    """For each run, the fewest correct digits of any parameter. A run that raises has none."""
+    errors = []
+    for problem, formula, frame in _problems(folder):
+        certified = problem["certified"]
         for start in ("start1", "start2"):
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -71,3 +92,13 @@ def digits() -> Iterator[Row]:
     )
     title = "NIST StRD, with each model's declaration"
     yield Row(title, "lmfit", ours, theirs, None, own.min() >= _WANTED, evidence)
+
+
+@job
+def from_ones() -> Iterator[Row]:
+    import lmfit  # noqa: F401  (before the clock starts)
+
+    folder = Path(setting("PMNL_NIST_DIR", "the folder of NIST's problems"))
+    ours, theirs = (once(partial(_solved_from_ones, by, folder)) for by in (_by_pmnl, _by_lmfit))
+    evidence = f"{ours.answer} of 27 solved against {theirs.answer}"
+    yield Row("NIST StRD from all ones", "lmfit", ours, theirs, None, ours.answer == 27, evidence)

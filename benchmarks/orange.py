@@ -53,10 +53,10 @@ def map_first() -> Iterator[Row]:
 def mle_refit() -> Iterator[Row]:
     model = logistic.declare()
     ours, theirs = refit(
-        lambda: logistic.fit(model, FRAME, nl.MLE()).loglik,
+        lambda: logistic.fit(model, FRAME, nl.MLE(search="local")).loglik,
         lambda: logistic.maximum(logistic.in_lmfit(FRAME)[1].chisqr, len(FRAME)),
     )
-    yield likelihood_row("Orange MLE, refit", "lmfit", ours, theirs, 1 / 3)
+    yield likelihood_row("Orange MLE, local search, refit", "lmfit", ours, theirs, 1)
 
 
 @job

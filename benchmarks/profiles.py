@@ -8,27 +8,24 @@ from scipy import optimize, special
 
 import pmnl as nl
 from benchmarks import logistic
-from benchmarks.harness import Row, job, load, refit
+from benchmarks.harness import MOST_ROUNDS, Row, job, load, refit
 
-FRAME, CASE = load("orange_nls")
+FRAME = load("orange_nls")[0]
 NAMES = [*logistic.START, "sigma"]
 _LEVEL, _ACCURACY = 0.95, 1e-4
+_FREEDOM = len(FRAME) - len(logistic.START)
+_DEVIANCE = len(FRAME) * np.log1p(special.fdtri(1, _FREEDOM, _LEVEL) / _FREEDOM)
 
 
 def _by_lmfit(minimiser: Any, result: Any) -> Any:
-    """lmfit's default is an F test, so it is given the likelihood ratio. It has no sigma, whose
-    profile is a closed form."""
+    """lmfit's F test is pmnl's threshold. It has no sigma, whose profile is a closed form."""
     import lmfit
 
-    def probability(best: Any, other: Any) -> float:
-        return special.chdtr(1, max(0, count * np.log(other.chisqr / best.chisqr)))
-
     def excess(ratio: float) -> float:
-        return count * (2 * np.log(ratio) + ratio**-2 - 1) - special.chdtri(1, 1 - _LEVEL)
+        return len(FRAME) * (2 * np.log(ratio) + ratio**-2 - 1) - _DEVIANCE
 
-    count = len(FRAME)
-    found = lmfit.conf_interval(minimiser, result, sigmas=[_LEVEL], prob_func=probability)
-    sigma = np.sqrt(result.chisqr / count)
+    found = lmfit.conf_interval(minimiser, result, sigmas=[_LEVEL])
+    sigma = np.sqrt(result.chisqr / len(FRAME))
     ends = [sigma * optimize.brentq(excess, 1, far) for far in (0.1, 10)]
     return [*([found[name][0][1], found[name][-1][1]] for name in logistic.START), ends]
 
@@ -47,27 +44,29 @@ def _in_iminuit() -> Any:
 
 
 def _by_iminuit(minuit: Any) -> Any:
-    minuit.minos(cl=_LEVEL)
+    minuit.minos(cl=special.chdtr(1, _DEVIANCE))
     errors = np.array([[minuit.merrors[name].lower, minuit.merrors[name].upper] for name in NAMES])
     return np.array(minuit.values)[:, None] + errors
 
 
 def _rows(title: str, timings: list[Any]) -> Iterator[Row]:
-    exact = [CASE["fits"]["tight_ml"]["profile_95"][name] for name in NAMES]
+    exact = _by_lmfit(*logistic.in_lmfit(FRAME, xtol=1e-12, ftol=1e-12))
     ours, *peers = timings
     own = np.abs(ours.answer[["lower", "upper"]].to_numpy() / exact - 1).max()
     for peer, theirs in zip(("lmfit `conf_interval`", "iminuit `minos`"), peers, strict=True):
         other = np.abs(np.asarray(theirs.answer) / exact - 1).max()
-        evidence = f"largest relative error {own:.1e} against {other:.1e}"
+        evidence = f"within {own:.1e} of a tight search, against {other:.1e}"
         yield Row(title, peer, ours, theirs, 2, own <= _ACCURACY, evidence)
 
 
 @job
 def alone() -> Iterator[Row]:
-    fit = logistic.fit(logistic.declare(), FRAME, nl.MLE())
+    """A fit keeps its region, so each call takes a fit that has none yet."""
+    model = logistic.declare()
+    fits = [logistic.fit(model, FRAME, nl.MLE()) for _ in range(MOST_ROUNDS + 1)]
     in_lmfit, minuit = logistic.in_lmfit(FRAME), _in_iminuit()
     timings = refit(
-        lambda: fit.conf_int(NAMES, _LEVEL),
+        lambda: fits.pop().conf_int(NAMES, _LEVEL),
         lambda: _by_lmfit(*in_lmfit),
         lambda: _by_iminuit(minuit),
     )

@@ -101,9 +101,15 @@ def scattered(
 
 
 def descents(
-    problem: Problem, states: States, best: float, spent: Callable[[], bool], spared: int = 0
+    problem: Problem,
+    states: States,
+    best: float,
+    spent: Callable[[], bool],
+    spared: int = 0,
+    known: Callable[[States], np.ndarray] | None = None,
 ) -> Ends:
-    """Descend roughly from each state. The first `spared` are never abandoned."""
+    """Descend roughly from each state. The first `spared` are never abandoned, and any that reach
+    `known` ground are left out."""
 
     def hopeless(members: np.ndarray, values: np.ndarray, gains: np.ndarray) -> np.ndarray:
         nonlocal best
@@ -117,9 +123,12 @@ def descents(
         most=STEPS,
         secants=not problem.cheap_hessian,
         hopeless=hopeless,
+        arrived=known,
     )
     ends = ends_of(problem, found)
-    doubtful = ~ends.isolated & (ends.values < min(best, ends.values.min()) + _MARGIN)
+    if known:
+        ends = Ends(*(part[~known(found.states)] for part in ends))
+    doubtful = ~ends.isolated & (ends.values < min(best, ends.values.min(initial=np.inf)) + _MARGIN)
     if doubtful.any():
         errors = problem.rounding(ends.points[doubtful])
         ends.values[doubtful] += np.where(errors < MOST_BLUR, errors, np.inf)

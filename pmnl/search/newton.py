@@ -230,6 +230,7 @@ def descend(
     pull: Pull | None = None,
     secants: bool = False,
     hopeless: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None,
+    arrived: Callable[[States], np.ndarray] | None = None,
 ) -> Descent:
     """Move each state downhill, until its decrement is under `tolerance` or progress stops.
 
@@ -243,6 +244,8 @@ def descend(
         Whether to update Hessians from gradients, and renew them only now and then.
     hopeless
         Takes members, their values and their recent gains to which of them to abandon.
+    arrived
+        Takes states to which of them need go no further.
     """
     count, size = states.points.shape
     zeros, true, steps = np.zeros(count), np.ones(count, bool), np.zeros(count, int)
@@ -283,6 +286,8 @@ def descend(
         if hopeless and attempt % _REVIEW_STEPS == 1:
             leaving |= hopeless(now.index, values, reviewed[now.index] - values)
             reviewed[now.index] = values
+        if arrived:
+            leaving |= arrived(states)
         if leaving.any():
             at, model = now.index[leaving], view.model
             result.states.put(at, states.take(leaving))

@@ -9,7 +9,7 @@ from pmnl.search.exploration import Candidates, descents, plan_for, scattered, s
 from pmnl.search.limits import Limit
 from pmnl.search.newton import descend
 from pmnl.search.optima import SAME, Optima, classify, distances, ends_of, gathered
-from pmnl.search.problem import MOST_BLUR, Problem
+from pmnl.search.problem import MOST_BLUR, Problem, States
 from pmnl.search.quantities import Axes, Quantities
 from pmnl.search.ranges import Ranges, RangeSearch, Witnesses, check_floor
 from pmnl.search.reach import reaches
@@ -132,8 +132,17 @@ class Region:
             scattered(problem, candidates.searched, points, bases[:0], 2 * plan.starts)
         )
         starts = starts.take(starts.finite & (problem.rounding(starts.points) < MOST_BLUR))
+
+        def is_surveyed(states: States) -> np.ndarray:
+            within = ((low < states.points) & (states.points < high)).all(1)
+            return within & (self.floor < states.values) & (states.values < self.level)
+
+        known = is_surveyed if self.is_regular else None
+        ends = descents(problem, starts, self.floor, lambda: False, known=known)
+        if not len(ends.values):
+            return False
         own = ends_of(problem, descend(problem, self.centre, tolerance=1e-2, most=0))
-        ends = gathered([own, descents(problem, starts, self.floor, lambda: False)])
+        ends = gathered([own, ends])
         leaders, twins = classify(problem, ends, self.centre.points[0])
         mirrored = ends.points[twins & (ends.values < self.floor + 5 * SAME)]
         self._twins = np.concatenate([self._twins, mirrored])

@@ -86,7 +86,9 @@ class Strides:
             self.ending = Ending.EDGE
         elif self._is_endless:
             self.ending = Ending.OPEN
-        elif self._is_at_brink(0.0, 0.1) and self.first - self.ruler.zero > _BRINK * self.ruler.least:
+        elif (
+            self._is_at_brink(0.0, 0.1) and self.first - self.ruler.zero > _BRINK * self.ruler.least
+        ):
             self.ending = Ending.OPEN if self.ruler.edge < math.inf else None
 
     def _is_at_brink(self, extremity: float, share: float) -> bool:
