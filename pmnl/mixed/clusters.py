@@ -132,7 +132,7 @@ class ClusterLikelihood:
         (joint, to_clusters), values = self._joint, []
         with joint.pattern.threads():
             for point in natural:
-                shared = [program(part.bound.shared).at(point) for part in joint.parts]
+                shared = [program(summand.bound.shared).at(point) for summand in joint.summands]
                 modes = joint.search(shared, guess)
                 found = self.rule(joint, shared, modes, order=0).values[:-1]
                 values.append(to_clusters @ np.where(modes.failed, np.nan, -found))

@@ -33,7 +33,7 @@ class _Sampler:
         for group in effects.groups:
             order = np.argsort([str(label) for label in group.grouping.labels], stable=True)
             self.places[group.index[:, order]] = group.index
-        cliques = [self.places[part.at] for part in self.joint.parts]
+        cliques = [self.places[summand.at] for summand in self.joint.summands]
         fixed, back = (
             Pattern(pattern.size, pattern.width, pattern.count, cliques),
             self.places.argsort(),

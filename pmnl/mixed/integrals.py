@@ -25,8 +25,8 @@ _NARROWEST = 0.6
 
 
 class Integral(NamedTuple):
-    """`weights` is the derivative by each entry of the curvature. `slopes` is, for each part, the
-    derivative by its slots with the curvature held; None if that is the joint density's own."""
+    """`weights` is the derivative by each entry of the curvature. `slopes` is, for each summand,
+    the derivative by its slots with the curvature held; None if it is the joint density's own."""
 
     values: np.ndarray
     weights: np.ndarray
@@ -80,12 +80,12 @@ def _gaussian_over_observed(
     factor = Factor(
         pattern, np.where(apart, 2 * np.pi * (pattern.rows == pattern.columns), entries)
     )
-    for part, own, to_units in zip(joint.parts, shared, joint.to_units, strict=True):
-        slots = part.slots(own, modes.effects)
-        if len(part.unobserved):
-            values -= to_units @ part.values(slots, 0)[:, 0]
-        counted = order and not len(part.unobserved)
-        slopes.append(part.values(slots, 1)[:, 1:] if counted else np.zeros_like(slots))
+    for summand, own, to_units in zip(joint.summands, shared, joint.to_units, strict=True):
+        slots = summand.slots(own, modes.effects)
+        if len(summand.unobserved):
+            values -= to_units @ summand.values(slots, 0)[:, 0]
+        counted = order and not len(summand.unobserved)
+        slopes.append(summand.values(slots, 1)[:, 1:] if counted else np.zeros_like(slots))
     weights = np.where(apart, 0.0, factor.inverse() / 2)
     return Integral(values + gaussian_volume(joint, factor), weights, slopes)
 
@@ -128,20 +128,21 @@ def _sum_nodes(
     """Sum each unit's density at ``centre + root' z``, over the `points` z.
 
     Gives the log of the sum relative to the density at the mode; and the means under it of each
-    part's slopes, and of the effects' slopes times z.
+    summand's slopes, and of the effects' slopes times z.
     """
     width, _, count = root.shape
     mass, moment = np.zeros(count + 1), np.zeros((width, width, count))
     slopes = [
-        np.zeros_like(p.slots(s, modes.effects)) for p, s in zip(joint.parts, shared, strict=True)
+        np.zeros_like(p.slots(s, modes.effects))
+        for p, s in zip(joint.summands, shared, strict=True)
     ]
     least = np.full(count + 1, np.inf)  # sums are kept relative to the best node so far
     step = max(1, _NUMBERS_AT_ONCE // sum(slope.size for slope in slopes))
     for span in (slice(k, k + step) for k in range(0, len(points), step)):
         offsets = np.einsum("kib,sk->sib", root, points[span]).reshape(-1, width * count)
         results = [
-            part.values(part.slots(values, centre + offsets), order)
-            for part, values in zip(joint.parts, shared, strict=True)
+            summand.values(summand.slots(values, centre + offsets), order)
+            for summand, values in zip(joint.summands, shared, strict=True)
         ]
         joints = sum(to @ r[..., 0].T for to, r in zip(joint.to_units, results, strict=True))
         # A node where the density is undefined has no weight.
@@ -150,11 +151,13 @@ def _sum_nodes(
         fade, least = np.exp(lower - least), lower
         shares = np.exp(least[:, None] - joints)
         mass, moment = mass * fade + shares.sum(axis=1), moment * fade[:-1]
-        for k, (part, result) in enumerate(zip(joint.parts, results, strict=True)) if order else ():
+        for k, (summand, result) in (
+            enumerate(zip(joint.summands, results, strict=True)) if order else ()
+        ):
             share = shares[joint.owners[k]].T[..., None]
             weighted = np.where(share > 0, share * result[..., 1:], 0.0)
             slopes[k] = slopes[k] * fade[joint.owners[k], None] + weighted.sum(axis=0)
-            own = weighted[..., weighted.shape[2] - part.width :].reshape(len(weighted), -1)
+            own = weighted[..., weighted.shape[2] - summand.width :].reshape(len(weighted), -1)
             moment += (
                 (joint.to_effects[k] @ (own.T @ points[span]))
                 .reshape(width, count, width)
@@ -227,6 +230,6 @@ class EvenGrid(Rule):
         grid = points, np.full(len(points), width * np.log(gap))
         root = np.repeat(np.eye(width)[..., None], joint.pattern.count, axis=2)
         mass, slopes, _ = _sum_nodes(joint, shared, modes, 0 * modes.effects, root, *grid, order)
-        for part, slope in zip(joint.parts, slopes, strict=True):
-            slope[:, slope.shape[1] - part.width :] = 0.0
+        for summand, slope in zip(joint.summands, slopes, strict=True):
+            slope[:, slope.shape[1] - summand.width :] = 0.0
         return Integral(modes.values - mass, np.zeros(len(modes.hessian)), slopes)

@@ -50,11 +50,11 @@ class Marginal(Objective):
         super().__init__(dm, priors, constants, sampling)
         self.integral, self.joint = integral, Joint(dm, integral.expected)
         self.approximation = integral.name
-        shared = [part.bound.shared for part in self.joint.parts]
+        shared = [summand.bound.shared for summand in self.joint.summands]
         self._shared = in_coordinates(sum(shared, ()), self.coordinates)
         self._spans = [slice(*ends) for ends in pairwise(accumulate(map(len, shared), initial=0))]
-        # Most parts fill every block's slots alike, and then one row of sources serves.
-        sources = [part.bound.sources for part in self.joint.parts]
+        # Most summands fill every block's slots alike, and then one row of sources serves.
+        sources = [summand.bound.sources for summand in self.joint.summands]
         self._sources = [s[:1] if (s == s[0]).all() else s for s in sources]
         self._prior = Composite(self.base, [], (), self.coordinates.size)
         self.is_large = dm.nobs >= _LARGE
@@ -124,10 +124,10 @@ class Marginal(Objective):
         rates = row_function(self._shared, size).jacobian(point)
         pull = np.zeros(len(modes.step))
         with joint.together("outer")():
-            for k, part in enumerate(joint.parts):
+            for k, summand in enumerate(joint.summands):
                 weights = integral.weights[joint.pattern.places[k]]
-                slots = part.slots(shared[k], modes.effects)
-                slopes, second = part.outer(slots, float(integral.slopes is None), weights)
+                slots = summand.slots(shared[k], modes.effects)
+                slopes, second = summand.outer(slots, float(integral.slopes is None), weights)
                 slopes = slopes if integral.slopes is None else slopes + integral.slopes[k]
                 chain, count = rates[self._spans[k]][self._sources[k]], second.shape[2]
                 scores += joint.to_units[k] @ _through(slopes[:, None, :count], chain)

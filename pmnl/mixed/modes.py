@@ -10,12 +10,24 @@ from scipy import sparse
 from pmnl.backend.blocks import MOST_COUPLED, Factor, Pattern
 from pmnl.errors import DataError
 from pmnl.likelihood.data_model import DataModel
-from pmnl.mixed.parts import parts, together
+from pmnl.mixed.summands import summands, together
 
 _TOLERANCE = 3e-8  # on a Newton step, in standardised effects
 # On a unit's squared Newton decrement: the aim, and what rounding may leave.
 _SETTLED, _ROUNDING = 1e-10, 1e-6
 _MOST_STEPS = 200
+# Within this step and squared decrement the quadratic model holds, so a step needs no check.
+_CLOSE_STEP, _CLOSE = 1e-2, 1e-3
+# The limit on a step, in standardised effects: at first about a prior SD, and at last rounding.
+_FIRST_REACH, _LEAST_REACH = 1.5, 1e-12
+_WIDEN, _NARROW = 2.5, 3.0  # after a step that gains or fails; unequal, so that they cannot cycle
+# What is added to a concave unit's diagonal starts at half the prior's curvature, and grows until
+# it outweighs any that doubles can resolve.
+_FIRST_SHIFT, _SHIFT_GROWTH, _MOST_SHIFTS = 0.5, 4.0, 60
+# A concave unit whose step is this short is on a saddle. It is pushed a tenth of a prior SD, and
+# upward unless its step is downward by more than rounding.
+_ON_SADDLE, _OFF_SADDLE, _NO_SLOPE = 1e-3, 0.1, 1e-6
+_TINY = 1e-300  # keeps a length from being 0
 
 
 def adder(targets: np.ndarray, count: int) -> sparse.csr_array:
@@ -49,7 +61,7 @@ class Modes:
 
 
 class Joint:
-    """The negative log-density of the data and the effects, given each part's shared values.
+    """The negative log-density of the data and the effects, given each summand's shared values.
 
     It is a sum over *units*: sets of levels that no row links to any others. With one grouping,
     each level is a unit.
@@ -57,11 +69,11 @@ class Joint:
 
     def __init__(self, dm: DataModel, expected: bool):
         assert dm.effects is not None
-        self.parts, size = parts(dm, expected), dm.effects.size
+        self.summands, size = summands(dm, expected), dm.effects.size
         self._own_curvature = expected or any(e.is_flow for e in dm.model.graph.effects.values())
         width, count = dm.effects.groups[0].index.shape
         try:
-            self.pattern = Pattern(size, width, count, [part.at for part in self.parts])
+            self.pattern = Pattern(size, width, count, [summand.at for summand in self.summands])
         except MemoryError as error:
             raise DataError(
                 f"Apart from the largest grouping, {error.args[0]:,} random effects are linked to "
@@ -69,27 +81,27 @@ class Joint:
             ) from None
         units, unit = self.pattern.units, self.pattern.unit
         self.owners = [
-            unit[p.at[:, 0]] if p.width else np.full(len(p.at), units) for p in self.parts
+            unit[p.at[:, 0]] if p.width else np.full(len(p.at), units) for p in self.summands
         ]
         self.to_units = [adder(owner, units + 1) for owner in self.owners]
-        self.to_effects = [adder(part.at, size) for part in self.parts]
+        self.to_effects = [adder(summand.at, size) for summand in self.summands]
         self.effects_to_units = adder(unit, units + 1)
         self.unobserved = np.zeros(size, bool)
-        self.unobserved[np.concatenate([part.unobserved for part in self.parts])] = True
+        self.unobserved[np.concatenate([summand.unobserved for summand in self.summands])] = True
         # With nothing observed a unit's integral is 1, which a rule can miss.
         self.seen = np.isin(
             np.arange(units + 1), np.concatenate([[units], *self.owners[: len(dm.terms)]])
         )
         self._entry_unit = unit[self.pattern.rows]
-        self.together = cache(partial(together, self.parts[: len(dm.terms)]))
+        self.together = cache(partial(together, self.summands[: len(dm.terms)]))
 
     def curved(self, modes: Modes) -> Factor:
-        """The factorised curvature, which is the Hessian unless `parts` says otherwise."""
+        """The factorised curvature, which is the Hessian unless `summands` says otherwise."""
         return Factor(self.pattern, modes.curvature) if self._own_curvature else modes.factor
 
     def values(self, shared: list[np.ndarray], effects: np.ndarray) -> np.ndarray:
         """Take a batch of U, shape (points, size), to values of shape (points, units + 1)."""
-        triples = zip(self.parts, shared, self.to_units, strict=True)
+        triples = zip(self.summands, shared, self.to_units, strict=True)
         return np.sum(
             [to @ p.values(p.slots(s, effects), 0)[..., 0].T for p, s, to in triples], 0
         ).T
@@ -98,12 +110,17 @@ class Joint:
         pattern = self.pattern
         sums = [np.zeros(n) for n in (pattern.units + 1, pattern.size, *[len(pattern.rows)] * 2)]
         with self.together("inner")():
-            found = [p.inner(p.slots(s, effects)) for p, s in zip(self.parts, shared, strict=True)]
-        for part, own, owner, place in zip(
-            self.parts, found, self.owners, pattern.places, strict=True
+            found = [
+                p.inner(p.slots(s, effects)) for p, s in zip(self.summands, shared, strict=True)
+            ]
+        for summand, own, owner, place in zip(
+            self.summands, found, self.owners, pattern.places, strict=True
         ):
             for into, result, at in zip(
-                sums, own[: 3 + self._own_curvature], (owner, part.at, place, place), strict=False
+                sums,
+                own[: 3 + self._own_curvature],
+                (owner, summand.at, place, place),
+                strict=False,
             ):
                 into += np.bincount(at.ravel(), result.ravel(), len(into))
         return _Local(sums[0], sums[1], sums[2], sums[2 + self._own_curvature])
@@ -121,10 +138,10 @@ class Joint:
         """Factorise, adding to the diagonal of any unit that is not convex; say which were not."""
         pattern = self.pattern
         shift, factor = np.zeros(pattern.units), Factor(pattern, hessian)
-        for _ in range(60):
+        for _ in range(_MOST_SHIFTS):
             if not (bad := np.isnan(factor.log_determinants)).any():
                 break
-            shift[bad] = np.maximum(4 * shift[bad], 0.5)
+            shift[bad] = np.maximum(_SHIFT_GROWTH * shift[bad], _FIRST_SHIFT)
             damped = hessian.copy()
             damped[pattern.diagonal] += shift[self._entry_unit[pattern.diagonal]]
             factor = Factor(pattern, damped)
@@ -141,27 +158,28 @@ class Joint:
                 return self.search(shared, None)
             factor = Factor(pattern, local.hessian)
             return Modes(effects, local.values, *local[2:], factor, effects, ~usable)
-        reach, before = np.full(pattern.units, 1.5), np.full(pattern.units, np.inf)
+        reach, before = np.full(pattern.units, _FIRST_REACH), np.full(pattern.units, np.inf)
         stalled = np.zeros(pattern.units, bool)
         for _ in range(_MOST_STEPS):
             factor, concave = self._damped(local.hessian)
             step = -factor.solve(local.gradient)
             # A short step is not enough: under a vast variance it can still matter to the data.
             length, decrement = pattern.largest(step), -pattern.by_unit(step * local.gradient)
-            close = ~concave & (length < 1e-2) & (decrement < 1e-3)
+            close = ~concave & (length < _CLOSE_STEP) & (decrement < _CLOSE)
             stalled = close & (decrement < _ROUNDING) & (stalled | (decrement > before / 2))
             settled = close & (length < _TOLERANCE) & (decrement < _SETTLED)
             moving, before = ~(settled | stalled), decrement
-            if not moving.any() or reach[moving].max() < 1e-12:
+            if not moving.any() or reach[moving].max() < _LEAST_REACH:
                 break
             if concave.any():  # on a saddle the slope shows no way off, so choose one
-                step += (concave & (length < 1e-3))[unit] * np.where(step < -1e-6, -0.1, 0.1)
+                away = np.where(step < -_NO_SLOPE, -_OFF_SADDLE, _OFF_SADDLE)
+                step += (concave & (length < _ON_SADDLE))[unit] * away
                 length = pattern.largest(step)
-            trial = effects + step * np.minimum(1, reach / np.maximum(length, 1e-300))[unit]
+            trial = effects + step * np.minimum(1, reach / np.maximum(length, _TINY))[unit]
             new, length = self._evaluate(shared, trial), np.minimum(length, reach)
             # Near the mode, rounding hides the gain.
             better = (new.values[:-1] <= local.values[:-1]) | close
             better &= self._is_finite(new)
-            reach = np.where(better, np.maximum(reach, 2.5 * length), length / 3)
+            reach = np.where(better, np.maximum(reach, _WIDEN * length), length / _NARROW)
             effects, local = np.where(better[unit], trial, effects), self._merge(better, new, local)
         return Modes(effects, local.values, local.hessian, local.curvature, factor, step, moving)

@@ -113,9 +113,9 @@ class JointPosterior:
         self._standard, self._sampled = program(tuple(standard)), program(tuple(sampled))
         self._jacobian = program((total(jacobian),))
         sums = []
-        for part in marginal.joint.parts:
-            bound, entries = part.bound, variables(PARAMETER, effects.size, effects.fixed_size)
-            sources = np.concatenate([bound.sources, len(bound.shared) + part.at], axis=1)
+        for summand in marginal.joint.summands:
+            bound, entries = summand.bound, variables(PARAMETER, effects.size, effects.fixed_size)
+            sources = np.concatenate([bound.sources, len(bound.shared) + summand.at], axis=1)
             sums.append(BoundSum(bound.form, bound.blocks, bound.shared + entries, sources))
         base = marginal.base + self._jacobian.outputs[0]
         self.log_density = Composite(base, sums, coordinates.natural + tuple(standard), self.size)

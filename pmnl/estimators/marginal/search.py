@@ -50,7 +50,7 @@ def _approach(objective: Marginal, start: np.ndarray, steps: int) -> tuple[np.nd
     """With many units or rows, get near the optimum on steps that need no differences."""
     joint = objective.joint
     by_scores = joint.pattern.units >= _UNITS_FOR_ROUGH * len(start) and all(
-        p.width for p in joint.parts
+        p.width for p in joint.summands
     )
     if not len(start) or not (by_scores or objective.is_large):
         return None, 0

@@ -18,9 +18,10 @@ from pmnl.mixed.unobserved import unobserved_levels
 from pmnl.outcomes.terms import Recursion, Term
 
 _STEP = 1e-4  # conditional SDs, for third derivatives by differences of the second
+_LEAST_SD = 1e-2  # along a narrower axis, the step would be lost to rounding
 
 
-class Part:
+class Summand:
     """One term. `at`, of shape (blocks, effects), says where each block's effects lie in U.
 
     If it is the density of effects that no observation depends on, they lie at `unobserved`.
@@ -69,7 +70,7 @@ class Part:
         return out[:, :count], out[:, count:].reshape(len(out), self.width, count - self.width)
 
 
-class RecursivePart(Part):
+class RecursiveSummand(Summand):
     """A term that offers derivatives to second order only, as a Markov likelihood does."""
 
     def values(self, slots: np.ndarray, order: int) -> np.ndarray:
@@ -105,7 +106,7 @@ class RecursivePart(Part):
         slopes = own * slopes
         sizes, axes = np.linalg.eigh(weights)
         for size, axis in zip(sizes.T, axes.transpose(2, 0, 1), strict=True):
-            step = _STEP * np.maximum(np.sqrt(np.abs(size)), 1e-2)[:, None]
+            step = _STEP * np.maximum(np.sqrt(np.abs(size)), _LEAST_SD)[:, None]
             shifted = self._second(np.array([slots, slots]), np.array([step * axis, -step * axis]))[
                 2
             ]
@@ -114,23 +115,25 @@ class RecursivePart(Part):
         return slopes, hessian[..., : slots.shape[1] - self.width]
 
 
-def together(parts: list[Part], name: str) -> Together:
-    """Lets the parts' kernels of this `name` share the solves of their differential equations."""
-    plain = (part for part in parts if not isinstance(part, RecursivePart))
-    return Together((getattr(part._printed, name), part.bound.blocks) for part in plain)
+def together(summands: list[Summand], name: str) -> Together:
+    """Lets the summands' kernels of this `name` share the solves of their ODEs."""
+    plain = (summand for summand in summands if not isinstance(summand, RecursiveSummand))
+    return Together((getattr(summand._printed, name), summand.bound.blocks) for summand in plain)
 
 
-def _part(bound: BoundSum, groups: list[Group], moments: bool = False, is_sum: bool = True) -> Part:
+def _summand(
+    bound: BoundSum, groups: list[Group], moments: bool = False, is_sum: bool = True
+) -> Summand:
     places = [group.index[:, key] for group, key in zip(groups, bound.keys, strict=True)]
     at = np.concatenate([np.zeros((0, bound.blocks.count), int), *places]).T
-    return (Part if is_sum else RecursivePart)(bound, at, moments)
+    return (Summand if is_sum else RecursiveSummand)(bound, at, moments)
 
 
 def _local(groups: list[Group]) -> tuple[Expr, ...]:
     return tuple(variable(PARAMETER, k) for group in groups for k in group.positions)
 
 
-def _term_part(dm: DataModel, term: Term, expected: bool) -> Part:
+def _term_summand(dm: DataModel, term: Term, expected: bool) -> Summand:
     assert dm.effects is not None
     groups = dm.effects.used_by(term.expressions)
     keys = [group.grouping.codes[term.rows] for group in groups]
@@ -141,37 +144,37 @@ def _term_part(dm: DataModel, term: Term, expected: bool) -> Part:
     )
     moments = term.moments() if expected else ()
     bound = term.bind(_local(groups), keys, (*moments, *flows))
-    return _part(bound, groups, bool(moments), term.summand is not None)
+    return _summand(bound, groups, bool(moments), term.summand is not None)
 
 
-def _density_part(group: Group, density: Expr, levels: np.ndarray) -> Part:
+def _density_summand(group: Group, density: Expr, levels: np.ndarray) -> Summand:
     data = {k: column[levels] for k, column in group.data.items()}
-    return _part(row_sum((density,), _local([group])).bind(data, len(levels), [levels]), [group])
+    return _summand(row_sum((density,), _local([group])).bind(data, len(levels), [levels]), [group])
 
 
-def _densities(dm: DataModel, group: Group) -> list[Part]:
-    """One part; or if an effect that is not normal has unobserved levels, two for each effect."""
+def _densities(dm: DataModel, group: Group) -> list[Summand]:
+    """One; or if an effect that is not normal has unobserved levels, two for each effect."""
     every = np.arange(group.grouping.count)
     unobserved = [
         every[:0] if effect.is_normal else unobserved_levels(dm, group, effect)
         for effect in group.effects
     ]
     if not any(map(len, unobserved)):
-        return [_density_part(group, group.density, every)]
+        return [_density_summand(group, group.density, every)]
     found = []
     for effect, levels in zip(group.effects, unobserved, strict=True):
         (density,) = dm.model.graph.effect_expressions(effect, "density")
         if len(observed := np.setdiff1d(every, levels)):
-            found.append(_density_part(group, density, observed))
+            found.append(_density_summand(group, density, observed))
         if len(levels):
-            found.append(_density_part(group, density, levels))
+            found.append(_density_summand(group, density, levels))
             own = np.isin(group.positions, effect.positions)
             found[-1].unobserved = group.index[own][:, levels].ravel()
     return found
 
 
-def parts(dm: DataModel, expected: bool = False) -> list[Part]:
+def summands(dm: DataModel, expected: bool = False) -> list[Summand]:
     """The outcomes' terms, then each grouping's density. `expected` chooses FOCEI's curvature."""
     assert dm.effects is not None
-    found = [_term_part(dm, term, expected) for term in dm.terms]
-    return found + [part for group in dm.effects.groups for part in _densities(dm, group)]
+    found = [_term_summand(dm, term, expected) for term in dm.terms]
+    return found + [summand for group in dm.effects.groups for summand in _densities(dm, group)]
