@@ -81,12 +81,12 @@ def test_other_library_versions_get_their_own_entry(cache, monkeypatch):
 
 
 def test_a_change_in_a_module_that_the_code_takes_in_gets_its_own_entry(cache, monkeypatch):
-    source, text = f"from pmnl.dynamics import series\n{SOURCE}", jit._module_text
+    source, text = f"from pmnl.dynamics.loops import series\n{SOURCE}", jit._module_text
     compile_afresh = jit.compile_function.__wrapped__
     compile_afresh(source, SIGNATURE)
     assert compile_afresh(source, SIGNATURE).cache_hits == 1
     # `series` imports this one.
-    changed = {"pmnl.dynamics.walk": "# changed\n"}
+    changed = {"pmnl.dynamics.loops.workspace": "# changed\n"}
     monkeypatch.setattr(jit, "_module_text", lambda name: changed.get(name, "") + text(name))
     assert compile_afresh(source, SIGNATURE).cache_hits == 0
 

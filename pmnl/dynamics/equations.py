@@ -1,6 +1,6 @@
 """A system with its sensitivity equations, as the routines that the loops call.
 
-Each takes a `Walk`, and two more arguments.
+Each takes a `Workspace`, and two more arguments.
 
 ========  ============  ===========================================================================
 settings  record        writes the jets of the initial values, lags and bioavailabilities
@@ -35,10 +35,10 @@ from pmnl.backend.expressions import (
 from pmnl.dynamics import records
 from pmnl.dynamics.field import Field
 from pmnl.dynamics.latches import choose
+from pmnl.dynamics.loops.workspace import HEAD, WORKSPACE, array_lengths
 from pmnl.dynamics.system import CLOCK, ENDS, INSTANT, TIME, Index, course, infusions, side, without
-from pmnl.dynamics.walk import HEAD, WALK, array_lengths
 
-_WALK, _SECOND, _OUT = range(3)  # the arguments
+_WORKSPACE, _SECOND, _OUT = range(3)  # the arguments
 _Outputs = list[tuple[Place, Expr]]
 
 
@@ -73,14 +73,16 @@ class Equations:
             "infused": infusions(system.count),
             "sides": sides,
         }.items():
-            self._inputs |= {x: (_WALK, self.offsets[name] + k) for k, x in enumerate(symbols)}
-        self._inputs[CLOCK] = (_WALK, WALK.words["clock"])
-        self._inputs[INSTANT] = (_WALK, WALK.words["instant"])
-        self._fraction, self._unit = (self._new(_WALK, WALK.words[x]) for x in ("fraction", "unit"))
+            self._inputs |= {x: (_WORKSPACE, self.offsets[name] + k) for k, x in enumerate(symbols)}
+        self._inputs[CLOCK] = (_WORKSPACE, WORKSPACE.words["clock"])
+        self._inputs[INSTANT] = (_WORKSPACE, WORKSPACE.words["instant"])
+        self._fraction, self._unit = (
+            self._new(_WORKSPACE, WORKSPACE.words[x]) for x in ("fraction", "unit")
+        )
         self._moving = [self._fraction, self._unit, CLOCK, INSTANT]
         for k, state in enumerate(field.states):
             self._moving += self._jet(state, (_SECOND, k), system.count, system.moved_by[k])
-        now, self._span = (self._new(_WALK, self.offsets[name]) for name in ("now", "span"))
+        now, self._span = (self._new(_WORKSPACE, self.offsets[name]) for name in ("now", "span"))
         for time in (now, self._span):
             self._jet(time, self._inputs[time], 1, set())
         self._time = {TIME: now + self._fraction * self._span}
@@ -117,7 +119,7 @@ class Equations:
         return list(found.values())
 
     def _into(self, name: str, values: Iterable[Expr]) -> _Outputs:
-        return [((_WALK, self.offsets[name] + k), x) for k, x in enumerate(values)]
+        return [((_WORKSPACE, self.offsets[name] + k), x) for k, x in enumerate(values)]
 
     def _along(self, field: Field) -> dict[str, _Outputs]:
         """The outputs of the routines that run along a stretch."""
@@ -161,7 +163,7 @@ class Equations:
         nodes = ordered(outputs, lambda x: x not in moving and not x.op.boolean)
         steady = [x for x in nodes if x not in moving and x.args and not x.op.boolean]
         steady += self._record
-        return {x: (_WALK, self.offsets["prepared"] + k) for k, x in enumerate(steady)}
+        return {x: (_WORKSPACE, self.offsets["prepared"] + k) for k, x in enumerate(steady)}
 
     def routines(self) -> dict[str, Routine]:
         system = self.field.system

@@ -6,26 +6,26 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from pmnl.dynamics import walk
+from pmnl.dynamics.loops import workspace
 from pmnl.dynamics.system import System
 
 _MESSAGES = {
-    walk.NOT_FINITE: "The rate of {state} is not finite at time {time}. Look for a division by "
-    "zero, or a log or a power of a value that is not positive.",
-    walk.UNBOUNDED: "{State} grows without bound after time {time}.",
-    walk.TOO_MANY_STEPS: "{State} changes too fast to follow at time {time}: the solver would "
+    workspace.NOT_FINITE: "The rate of {state} is not finite at time {time}. Look for a division "
+    "by zero, or a log or a power of a value that is not positive.",
+    workspace.UNBOUNDED: "{State} grows without bound after time {time}.",
+    workspace.TOO_MANY_STEPS: "{State} changes too fast to follow at time {time}: the solver would "
     "need over 500,000 steps to reach the next row. Check the rates' sizes and units.",
-    walk.CHATTER: "The right-hand side switches back and forth too often to follow, at time "
+    workspace.CHATTER: "The right-hand side switches back and forth too often to follow, at time "
     "{time}. Check the length of any cycle, or make the switch smooth.",
-    walk.ROUNDED_AWAY: "{State} exchanges so fast at time {time} that rounding would swamp the "
-    "slower rates. Check the rates' sizes, or merge the states that are in equilibrium.",
-    walk.BAD_INITIAL: "The initial value of {state} is not finite.",
-    walk.BAD_LAG: "The lag of a dose into {state} at time {time} is negative or undefined.",
-    walk.BAD_SHARE: "The bioavailability of a dose into {state} at time {time} is negative or "
+    workspace.ROUNDED_AWAY: "{State} exchanges so fast at time {time} that rounding would swamp "
+    "the slower rates. Check the rates' sizes, or merge the states that are in equilibrium.",
+    workspace.BAD_INITIAL: "The initial value of {state} is not finite.",
+    workspace.BAD_LAG: "The lag of a dose into {state} at time {time} is negative or undefined.",
+    workspace.BAD_SHARE: "The bioavailability of a dose into {state} at time {time} is negative or "
     "not finite.",
-    walk.QUEUE_FULL: "At time {time}, over 250 doses and ends of infusions are pending for "
+    workspace.QUEUE_FULL: "At time {time}, over 250 doses and ends of infusions are pending for "
     "{state}. Check its lag and the infusions' rates.",
-    walk.UNSETTLED: "{State} reaches no steady state under the dose at time {time}: it would "
+    workspace.UNSETTLED: "{State} reaches no steady state under the dose at time {time}: it would "
     "still be changing after 20,000 doses, as an area under the curve is. Use ADDL in place of SS.",
 }
 
@@ -46,9 +46,11 @@ def failures() -> Iterator[dict[float, str]]:
 def note_failures(system: System, stops: np.ndarray, reports: np.ndarray) -> None:
     if (found := _found.get()) is None:
         return
-    for k in np.flatnonzero(reports[:, walk.CAUSE]):
-        derivative, state = divmod(int(reports[k, walk.CULPRIT]), system.count)
+    for k in np.flatnonzero(reports[:, workspace.CAUSE]):
+        derivative, state = divmod(int(reports[k, workspace.CULPRIT]), system.count)
         name = "a derivative of " * bool(derivative) + f"the state {system.names[state]!r}"
         words = {"state": name, "State": name[0].upper() + name[1:]}
-        message = _MESSAGES[int(reports[k, walk.CAUSE])]
-        found.setdefault(stops[k], message.format(time=f"{reports[k, walk.WHEN]:.6g}", **words))
+        message = _MESSAGES[int(reports[k, workspace.CAUSE])]
+        found.setdefault(
+            stops[k], message.format(time=f"{reports[k, workspace.WHEN]:.6g}", **words)
+        )

@@ -28,6 +28,7 @@ from pmnl.backend.expressions import (
     variable,
 )
 from pmnl.dynamics.latches import ABS, FLOOR, Latch, Latched, choose, less, time_derivative
+from pmnl.dynamics.loops.workspace import EPSILON, LOCATED, NEGLIGIBLE, SLIDING
 from pmnl.dynamics.system import (
     CLOCK,
     ENDS,
@@ -40,7 +41,6 @@ from pmnl.dynamics.system import (
     states,
     states_in,
 )
-from pmnl.dynamics.walk import EPSILON, LOCATED, NEGLIGIBLE, SLIDING
 
 # Sliding states drift by the solver's error. Further off than this share, a dose has moved them.
 _ADRIFT = 1e-9
@@ -175,7 +175,7 @@ class Field:
 
     @cached_property
     def gauges(self) -> dict[str, Sequence[Expr]]:
-        """By the name of the array of `Walk` that takes them."""
+        """By the name of the array of `Workspace` that takes them."""
         slopes = self._along(self.margins, self.rates)
         pairs = zip(self._rounding(self.margins), slopes, strict=True)
         clocked = ((own, apply(ABS, slope) * (CLOCK * EPSILON + INSTANT)) for own, slope in pairs)

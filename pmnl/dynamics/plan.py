@@ -15,9 +15,17 @@ from pmnl.backend.kernel import C_KERNEL
 from pmnl.backend.structs import WORD
 from pmnl.dynamics.equations import Equations
 from pmnl.dynamics.field import Field, field
+from pmnl.dynamics.loops.tableaus import tableaus
+from pmnl.dynamics.loops.workspace import (
+    HEAD,
+    IMPLICIT,
+    SLIDING,
+    SQUARING,
+    VARIANT,
+    WORKSPACE,
+    padded,
+)
 from pmnl.dynamics.system import Index, System, states_in
-from pmnl.dynamics.tableaus import tableaus
-from pmnl.dynamics.walk import HEAD, IMPLICIT, SLIDING, SQUARING, VARIANT, WALK, padded
 from pmnl.errors import ModelError
 
 MOST_EQUATIONS = 5000
@@ -30,7 +38,7 @@ _late = np.zeros(len(_LATE_LOOPS), np.int64)
 @cache
 def loop(name: str) -> int:
     """The address of a loop. Each is compiled from its own text, once for all models."""
-    source = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
+    source = (Path(__file__).with_name("loops") / f"{name}.py").read_text("utf-8")
     return compile_function(source, "void(int64, int64, int64)").address
 
 
@@ -54,7 +62,7 @@ def _leibniz(places: dict[Index, int]) -> list[tuple[int, ...]]:
 
 
 class Plan:
-    """A system's compiled routines, and the `words` of a `Walk` that refer to them.
+    """A system's compiled routines, and the `words` of a `Workspace` that refer to them.
 
     What few solves need is compiled when one first asks for it, through `provide`. An error there
     cannot pass through compiled code, so the walk pauses and the error waits in `interrupted`.
@@ -106,7 +114,7 @@ class Plan:
             **{name: WORD * offset for name, offset in equations.offsets.items()},
         }
         self.words = np.zeros(HEAD, np.int64)
-        view = WALK.view(self.words.ctypes.data)
+        view = WORKSPACE.view(self.words.ctypes.data)
         for name, value in fields.items():
             setattr(view, name, value)
 
@@ -132,16 +140,16 @@ class Plan:
             if need != VARIANT:
                 _late[need] = loop(_LATE_LOOPS[need])
                 return
-            walk = WALK.view(address)
-            sides = (ctypes.c_double * walk.switches).from_address(walk.sides)
+            view = WORKSPACE.view(address)
+            sides = (ctypes.c_double * view.switches).from_address(view.sides)
             sliding = tuple(k for k, side in enumerate(sides) if side == SLIDING)
             if sliding not in self._variants:
                 routines = self._equations.variant(field(self._system, self._sloped, sliding))
                 # Of two threads that compile it at once, both keep the first's.
                 self._variants.setdefault(sliding, MachineCode(routines))
             for name, routine in self._variants[sliding].addresses.items():
-                setattr(walk, name, routine)
-            walk.sliding = len(sliding)
+                setattr(view, name, routine)
+            view.sliding = len(sliding)
         except BaseException as error:
             self.interrupted = error
 

@@ -13,9 +13,9 @@ from pmnl.backend.structs import WORD
 from pmnl.backend.work import spend
 from pmnl.dynamics import records
 from pmnl.dynamics.failures import note_failures
+from pmnl.dynamics.loops.workspace import REPORT, WORKSPACE
 from pmnl.dynamics.plan import NO_PAUSE, Plan, loop, needed, plan
 from pmnl.dynamics.system import Index, System
-from pmnl.dynamics.walk import REPORT, WALK
 
 _CALL_SECONDS = 5e-5
 _THREADED_STOPS = 200  # times their derivatives
@@ -121,7 +121,7 @@ class Solver:
 
 
 def _view(task: np.ndarray) -> Any:
-    return WALK.view(task.ctypes.data)
+    return WORKSPACE.view(task.ctypes.data)
 
 
 def _field(stop: float, field: int) -> float:

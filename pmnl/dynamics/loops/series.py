@@ -4,13 +4,13 @@ import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, subroutine
 from pmnl.backend.structs import Floats
-from pmnl.dynamics.walk import Walk
+from pmnl.dynamics.loops.workspace import Workspace
 
 _MOST_TERMS, _ROUNDING = 1000, 1e-16
 
 
 @subroutine
-def add_series(w: Walk, y: Floats, unit: float, shift: float, step: float) -> None:
+def add_series(w: Workspace, y: Floats, unit: float, shift: float, step: float) -> None:
     """Add to `y` the terms of ``exp(step * (A + shift))`` after the first, which is in `w.trial`.
 
     `unit` multiplies the constant part of the rates in that first term.

@@ -4,7 +4,7 @@ and implicit while it would."""
 import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, larger, subroutine
-from pmnl.dynamics.walk import IMPLICIT, IMPLICIT_STAGES, PAUSED, Walk
+from pmnl.dynamics.loops.workspace import IMPLICIT, IMPLICIT_STAGES, PAUSED, Workspace
 
 # These three are steps times the fastest rate.
 _STIFF_FROM = 1.0  # no explicit step this long is limited by accuracy alone
@@ -16,7 +16,7 @@ _WORTH_CHANGING = 24  # explicit steps that would still be needed
 
 
 @subroutine
-def fastest_rate(w: Walk) -> float:
+def fastest_rate(w: Workspace) -> float:
     """The fastest that a state decays or grows by itself, for each unit of the fraction."""
     fastest = 0.0
     for i in range(w.count):
@@ -25,7 +25,7 @@ def fastest_rate(w: Walk) -> float:
 
 
 @subroutine
-def _is_held_back(w: Walk, fastest: float) -> bool:
+def _is_held_back(w: Workspace, fastest: float) -> bool:
     """Whether a fast decay, and no movement of the states, sets the length of explicit steps."""
     stiffness, movement = w.step * fastest, 0.0
     for i in range(w.count):
@@ -34,7 +34,7 @@ def _is_held_back(w: Walk, fastest: float) -> bool:
 
 
 @subroutine
-def choose_method(w: Walk, fastest: float) -> None:
+def choose_method(w: Workspace, fastest: float) -> None:
     if w.stiff:
         w.last_implicit = w.step * w.span[0]
         for d in range(IMPLICIT_STAGES * w.padded):

@@ -12,8 +12,8 @@ import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, combine, larger, onward, subroutine
 from pmnl.backend.structs import Complexes
-from pmnl.dynamics.walk import IMPLICIT_STAGES as STAGES
-from pmnl.dynamics.walk import Walk, walk_at
+from pmnl.dynamics.loops.workspace import IMPLICIT_STAGES as STAGES
+from pmnl.dynamics.loops.workspace import Workspace, workspace_at
 
 _MODES = STAGES // 2
 _ITERATIONS = 8  # and one more for each order of derivative
@@ -24,7 +24,7 @@ _MOST_EXTRAPOLATED = 4.0  # times the last step
 
 
 @subroutine
-def _factorise(w: Walk, a: Complexes, shift: complex) -> None:
+def _factorise(w: Workspace, a: Complexes, shift: complex) -> None:
     """LU of ``shift - J``, with the pivots inverted. A complex shift keeps the pivots from zero,
     and exchanging rows would make the result depend on the states' units."""
     n = w.count
@@ -42,7 +42,7 @@ def _factorise(w: Walk, a: Complexes, shift: complex) -> None:
 
 
 @subroutine
-def _solve(w: Walk, mode: int) -> None:
+def _solve(w: Workspace, mode: int) -> None:
     """Divide a mode by its matrix. It is turned over, so that inner loops run over derivatives."""
     n, depth, x = w.count, w.depth, w.solved
     a, real = onward(w.factors, mode * n * n), onward(w.modes, 2 * mode * w.padded)
@@ -63,7 +63,7 @@ def _solve(w: Walk, mode: int) -> None:
 
 
 @subroutine
-def _predict(w: Walk) -> None:
+def _predict(w: Workspace) -> None:
     """Start from the last step's polynomial, carried on."""
     stride, nodes, ratio = w.padded, w.implicit_nodes, w.step * w.span[0] / w.last_implicit
     known = STAGES if ratio < _MOST_EXTRAPOLATED else 0
@@ -80,7 +80,7 @@ def _predict(w: Walk) -> None:
 
 
 @subroutine
-def _iterate(w: Walk) -> float:
+def _iterate(w: Workspace) -> float:
     """Correct the increments, and give the correction's size as a share of the error allowed."""
     size, stride, z, rates, change = (
         w.size,
@@ -115,7 +115,7 @@ def _iterate(w: Walk) -> float:
 
 def kernel(address: int, _: int, __: int) -> None:
     """As the explicit step, but with one estimate of the error: NaN if Newton's method fails."""
-    w = walk_at(address)
+    w = workspace_at(address)
     stride, count, z, modes = w.padded, w.count, w.increments, w.modes
     _predict(w)
     for i in range(count):

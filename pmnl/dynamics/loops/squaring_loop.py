@@ -11,15 +11,15 @@ import numpy as np
 
 from pmnl.backend.intrinsics import LANES, combine, floats_at, onward, subroutine
 from pmnl.backend.structs import Floats
-from pmnl.dynamics.series import add_series
-from pmnl.dynamics.walk import Walk, walk_at
+from pmnl.dynamics.loops.series import add_series
+from pmnl.dynamics.loops.workspace import Workspace, workspace_at
 
 _EXTRA_SQUARINGS = 7  # they make the first step short enough for its series to lose no digits
 _TARGET, _LEFT, _RIGHT, _TIMES, _TERM = range(5)
 
 
 @subroutine
-def _square(w: Walk, power: Floats, ones: Floats, j: int, height: int, out: Floats) -> None:
+def _square(w: Workspace, power: Floats, ones: Floats, j: int, height: int, out: Floats) -> None:
     """Column `j` of the square, less its ones, by Leibniz's rule."""
     count, area = w.count, (w.count + 2) * height
     for d in range(w.depth):
@@ -37,7 +37,7 @@ def _square(w: Walk, power: Floats, ones: Floats, j: int, height: int, out: Floa
 
 def kernel(address: int, _: int, __: int) -> None:
     """`w.step` is the longest fraction that one series could cover."""
-    w = walk_at(address)
+    w = workspace_at(address)
     count, height = w.count, (w.count + LANES - 1) // LANES * LANES
     area, constant, own = (count + 2) * height, count * height, (count + 1) * height
     squarings = np.int64(-math.log2(w.step)) + _EXTRA_SQUARINGS

@@ -7,9 +7,9 @@ import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, larger, smaller, subroutine
 from pmnl.backend.structs import Floats
-from pmnl.dynamics.error_control import error_share, leaps_zero
-from pmnl.dynamics.stiffness import choose_method, fastest_rate
-from pmnl.dynamics.walk import (
+from pmnl.dynamics.loops.error_control import error_share, leaps_zero
+from pmnl.dynamics.loops.stiffness import choose_method, fastest_rate
+from pmnl.dynamics.loops.workspace import (
     AT_RECORD,
     CHATTER,
     EPSILON,
@@ -23,8 +23,8 @@ from pmnl.dynamics.walk import (
     STEPPED,
     TOO_MANY_STEPS,
     UNBOUNDED,
-    Walk,
-    walk_at,
+    Workspace,
+    workspace_at,
 )
 
 _SAFETY, _MOST_SHRINK, _MOST_GROWTH = 0.85, 0.2, 8.0
@@ -43,13 +43,13 @@ _MOST_FORCED, _MOST_STALLED, _PROGRESS = 4, 500, 1e-9
 
 
 @subroutine
-def _gauge(w: Walk, y: Floats) -> None:
+def _gauge(w: Workspace, y: Floats) -> None:
     w.clock = abs(w.now[0]) + w.fraction * w.span[0]
     call_kernel(w.gauge, w, y, 0)
 
 
 @subroutine
-def _accept(w: Walk) -> None:
+def _accept(w: Workspace) -> None:
     y, trial, peak = w.y, w.trial, w.peak
     for d in range(w.size):
         y[d] = 0.0 if abs(trial[d]) < NEGLIGIBLE else trial[d]
@@ -59,7 +59,7 @@ def _accept(w: Walk) -> None:
 
 
 @subroutine
-def _force(w: Walk) -> None:
+def _force(w: Workspace) -> None:
     """No step is short enough: the rates have a root or a pole here. Go on by the least time that
     the clock can tell. A state that cannot cross zero has reached it."""
     w.step = smaller(4 * EPSILON * larger(w.clock / w.span[0], _SHORTEST), 1 - w.start)
@@ -79,7 +79,7 @@ def _force(w: Walk) -> None:
 
 
 @subroutine
-def _stretch(w: Walk, gone: float, share: float) -> bool:
+def _stretch(w: Workspace, gone: float, share: float) -> bool:
     """Step to the end or to a crossing, over a `share` of the way. Say if a step was forced."""
     span, fastest, growth = w.span[0], fastest_rate(w), _MOST_GROWTH
     w.reach = smaller(1.0, 1 / fastest)
@@ -91,7 +91,7 @@ def _stretch(w: Walk, gone: float, share: float) -> bool:
         end = 1.0 if end > 1 or (1 - end < (1 - _SAFETY) * natural / 2 and w.limit > 1) else end
         w.step, w.steps = end - w.start, w.steps + 1
         w.spent += _STEP_COST
-        if w.spent > walk_at(w.plan).allowance:
+        if w.spent > workspace_at(w.plan).allowance:
             w.cause = PAUSED
         elif w.steps > _GRACE + _MOST_STEPS * (gone + share * w.start):
             w.cause = TOO_MANY_STEPS
@@ -126,7 +126,7 @@ def _stretch(w: Walk, gone: float, share: float) -> bool:
 
 
 @subroutine
-def _begin(w: Walk) -> None:
+def _begin(w: Workspace) -> None:
     """Put the states and their rates at the start of a stretch where a step's end would."""
     w.fraction = 0.0
     call_kernel(w.prepare, w, w.record, 0)
@@ -139,7 +139,7 @@ def _begin(w: Walk) -> None:
 
 
 def kernel(address: int, _: int, __: int) -> None:
-    w = walk_at(address)
+    w = workspace_at(address)
     began, whole = w.now[0], w.span[0]
     w.steps, w.clock, w.instant, w.crossed = 0, abs(began), _INSTANT * whole, 0
     forced, stalled, stalled_at, crossings, arrival = 0, 0, began, 0, AT_RECORD

@@ -9,7 +9,7 @@ which puts the jump into the sensitivities of every order.
 import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, subroutine
-from pmnl.dynamics.walk import (
+from pmnl.dynamics.loops.workspace import (
     AT_RECORD,
     CHATTER,
     FORCED,
@@ -17,8 +17,8 @@ from pmnl.dynamics.walk import (
     PAUSED,
     SLIDING,
     VARIANT,
-    Walk,
-    walk_at,
+    Workspace,
+    workspace_at,
 )
 
 _ROUNDS = 8  # for each latch, at one instant
@@ -29,7 +29,7 @@ _STIFF_ROUNDS, _SETTLED = 6, 1000.0
 
 
 @subroutine
-def _look(w: Walk) -> None:
+def _look(w: Workspace) -> None:
     sliding = 0
     for k in range(w.switches):
         sliding += w.sides[k] == SLIDING
@@ -43,7 +43,7 @@ def _look(w: Walk) -> None:
 
 
 @subroutine
-def _carry(w: Walk) -> None:
+def _carry(w: Workspace) -> None:
     """Move the states by `span`, which is zero but has derivatives, so one step is exact."""
     call_kernel(w.prepare, w, w.record, 0)
     call_kernel(w.rates, w, w.y, w.stages)
@@ -56,7 +56,7 @@ def _carry(w: Walk) -> None:
 
 
 @subroutine
-def _solve_again(w: Walk) -> None:
+def _solve_again(w: Workspace) -> None:
     """The same for a stiff system, whose rates magnify the states' errors at any one point: solve
     the last stretch again, up to the moving time. The states keep their values."""
     latches, steps, clock, time = w.latches, w.steps, w.clock, w.now[0]
@@ -75,7 +75,7 @@ def _solve_again(w: Walk) -> None:
 
 
 @subroutine
-def _follow(w: Walk, margin: int) -> None:
+def _follow(w: Workspace, margin: int) -> None:
     """Move `now` and the states to the moving time at which `margin` is zero."""
     slope, stiff = w.slope[margin], False
     for i in range(w.count):
@@ -97,7 +97,7 @@ def _follow(w: Walk, margin: int) -> None:
 
 
 @subroutine
-def _cross(w: Walk, margin: int) -> None:
+def _cross(w: Workspace, margin: int) -> None:
     k, arriving = margin // 2, w.slope[margin]
     slid, seen = w.sides[k] == SLIDING, w.seen[k]
     _follow(w, margin)
@@ -116,7 +116,7 @@ def _cross(w: Walk, margin: int) -> None:
 
 
 @subroutine
-def _changes(w: Walk, k: int, arrival: int) -> bool:
+def _changes(w: Workspace, k: int, arrival: int) -> bool:
     """Give latch `k` another side, if it needs one."""
     side, seen = w.sides[k], w.seen[k]
     slides = side == SLIDING
@@ -140,7 +140,7 @@ def _changes(w: Walk, k: int, arrival: int) -> bool:
 
 def kernel(address: int, arrival: int, _: int) -> None:
     """After a forced step, a margin has crossed if it is negative at all."""
-    w = walk_at(address)
+    w = workspace_at(address)
     for turn in range(_ROUNDS * w.latches):
         if turn or arrival == AT_RECORD:  # the last stretch does not lead here by the present rates
             w.began_at[0] = w.now[0]

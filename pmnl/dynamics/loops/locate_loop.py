@@ -7,14 +7,14 @@ step may end only just beyond. The search is Newton's method on the step's lengt
 import numpy as np
 
 from pmnl.backend.intrinsics import larger, smaller, subroutine
-from pmnl.dynamics.walk import EPSILON, LOCATED, Walk, walk_at
+from pmnl.dynamics.loops.workspace import EPSILON, LOCATED, Workspace, workspace_at
 
 _AIM = LOCATED / 2
 _LEAVING = 1e-3  # the cut in a step that starts on a threshold, with no slope to go by
 
 
 @subroutine
-def _shortened(w: Walk, k: int) -> float:
+def _shortened(w: Workspace, k: int) -> float:
     """A better length for a step in which margin `k` has gone too far."""
     step, span, aim = w.step, w.span[0], _AIM * w.blur[k]
     near = (w.margin_before[k] + aim) / -(w.slope_before[k] * span)
@@ -27,7 +27,7 @@ def _shortened(w: Walk, k: int) -> float:
 
 
 @subroutine
-def _judge(w: Walk) -> int:
+def _judge(w: Workspace) -> int:
     """1 if the step ends at a crossing, 0 if before any, and -1 if it must be cut to `limit`."""
     length, shortest, crossed = w.step * w.span[0], np.inf, 0
     for k in range(2 * w.latches):
@@ -49,7 +49,7 @@ def _judge(w: Walk) -> int:
 
 def kernel(address: int, stepped: int, _: int) -> None:
     """At the start of a stretch, or once the solver has `stepped` to a trial."""
-    w = walk_at(address)
+    w = workspace_at(address)
     if stepped:
         w.crossed = _judge(w)
         if w.crossed:

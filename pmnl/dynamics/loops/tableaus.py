@@ -1,4 +1,4 @@
-"""The coefficients of the two Runge–Kutta methods, by the names of the fields of `Walk`."""
+"""The coefficients of the two Runge–Kutta methods, by the names of the fields of `Workspace`."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.integrate import DOP853
 
-from pmnl.dynamics.walk import IMPLICIT_STAGES, STAGES
+from pmnl.dynamics.loops.workspace import IMPLICIT_STAGES, STAGES
 
 
 def _explicit() -> dict[str, np.ndarray]:

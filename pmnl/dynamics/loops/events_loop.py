@@ -4,21 +4,7 @@ import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, floats_at, integers_at, larger, onward, subroutine
 from pmnl.backend.structs import WORD, Floats
-from pmnl.dynamics.records import (
-    AMOUNT,
-    BEHIND,
-    CLEAR,
-    INTERVAL,
-    KIND,
-    RATE,
-    RESET,
-    STATE,
-    STEADY,
-    STOP,
-    TIME,
-    WIDTH,
-)
-from pmnl.dynamics.walk import (
+from pmnl.dynamics.loops.workspace import (
     BAD_INITIAL,
     BAD_LAG,
     BAD_SHARE,
@@ -37,8 +23,22 @@ from pmnl.dynamics.walk import (
     SOLVED,
     UNSETTLED,
     WHEN,
-    Walk,
-    walk_at,
+    Workspace,
+    workspace_at,
+)
+from pmnl.dynamics.records import (
+    AMOUNT,
+    BEHIND,
+    CLEAR,
+    INTERVAL,
+    KIND,
+    RATE,
+    RESET,
+    STATE,
+    STEADY,
+    STOP,
+    TIME,
+    WIDTH,
 )
 
 _MOST_CYCLES = 20_000
@@ -57,7 +57,7 @@ _ENDED = 1e-12  # of a rate of infusion: what is left after it ends is rounding
 
 
 @subroutine
-def _advance(w: Walk, end: float) -> None:
+def _advance(w: Workspace, end: float) -> None:
     """Solve up to `end`, through the doses that are due on the way."""
     depth, queue, width = w.depth, w.queue, DUE + 2 * w.depth
     while True:
@@ -90,7 +90,7 @@ def _advance(w: Walk, end: float) -> None:
 
 
 @subroutine
-def _enqueue(w: Walk, record: Floats) -> None:
+def _enqueue(w: Workspace, record: Floats) -> None:
     """Bioavailability scales a bolus's amount, and an infusion's length."""
     w.culprit, rate = int(record[STATE]), record[RATE]
     state = w.culprit
@@ -112,7 +112,7 @@ def _enqueue(w: Walk, record: Floats) -> None:
 
 
 @subroutine
-def _reset(w: Walk, time: float) -> None:
+def _reset(w: Workspace, time: float) -> None:
     w.waiting, w.doubts, w.stride = 0, 0, 0.0
     for d in range(w.size):
         w.y[d], w.peak[d], w.drift[d] = w.initial[d], 0.0, 0.0
@@ -127,7 +127,7 @@ def _reset(w: Walk, time: float) -> None:
 
 
 @subroutine
-def _repeats(w: Walk, cycles: int) -> bool:
+def _repeats(w: Workspace, cycles: int) -> bool:
     """Whether the states are as they were one cycle earlier."""
     settled, drifts, due = True, False, cycles % _DRIFT_CYCLES == 0
     for d in range(w.size):
@@ -151,7 +151,7 @@ def _repeats(w: Walk, cycles: int) -> bool:
 
 
 @subroutine
-def _act(w: Walk, record: Floats) -> None:
+def _act(w: Workspace, record: Floats) -> None:
     kind, time = record[KIND], record[TIME]
     restarts = (kind == RESET) | (kind == STEADY)
     if not restarts:
@@ -183,10 +183,10 @@ def _act(w: Walk, record: Floats) -> None:
 
 
 def kernel(plan_address: int, given_address: int, out_address: int) -> None:
-    plan = walk_at(plan_address)
+    plan = workspace_at(plan_address)
     memory = np.empty(plan.length, np.int64)
     base = np.int64(memory.ctypes.data)
-    words, w = integers_at(base), walk_at(base)
+    words, w = integers_at(base), workspace_at(base)
     for k in range(HEAD):
         words[k] = integers_at(plan_address)[k] + (base if k >= FIRST_ARRAY else 0)
     for k in range(HEAD, plan.cleared):

@@ -41,8 +41,8 @@ AT_RECORD, STEPPED, FORCED = range(3)  # how the solver came to the start of a s
 CAUSE, CULPRIT, WHEN, REPORT = range(4)
 
 
-class Walk:
-    """A walk through a schedule. Each call starts from its own copy of a *plan*, in which the
+class Workspace:
+    """The memory of one solve. Each call starts from its own copy of a *plan*, in which the
     arrays from `y` on are given by their distances from the start of the copy."""
 
     # The task: stops from `first` up to `last`. It pauses once it has `spent` its `allowance`.
@@ -83,7 +83,7 @@ class Walk:
     switch: int
     provide: int
 
-    # Tables that all walks share.
+    # Tables that all solves share.
     late: Integers
     picks: Integers  # the wanted entries of the jets
     parent: Integers  # for each derivative, the one that it is the derivative of
@@ -180,9 +180,9 @@ class Walk:
     prepared: Floats  # last, as its length is known only once the routines are written
 
 
-WALK = Struct(Walk)
-walk_at = WALK.at
-HEAD, FIRST_ARRAY = len(WALK.words), WALK.words["y"]
+WORKSPACE = Struct(Workspace)
+workspace_at = WORKSPACE.at
+HEAD, FIRST_ARRAY = len(WORKSPACE.words), WORKSPACE.words["y"]
 
 
 def padded(size: int) -> int:
@@ -214,4 +214,4 @@ def array_lengths(
         "queue": MOST_WAITING * (DUE + 2 * depth),
     }
     lengths = {name: length for names, length in groups.items() for name in names.split()}
-    return {name: lengths[name] for name in list(WALK.words)[FIRST_ARRAY:]}
+    return {name: lengths[name] for name in list(WORKSPACE.words)[FIRST_ARRAY:]}

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pmnl.backend.intrinsics import larger, smaller, subroutine
-from pmnl.dynamics.walk import NEGLIGIBLE, Walk
+from pmnl.dynamics.loops.workspace import NEGLIGIBLE, Workspace
 
 # Derivatives share the states' dynamics, and so most of their accuracy. Their own check is looser,
 # and relative to their peaks. It matters where the states rest and the derivatives do not.
@@ -30,7 +30,7 @@ _LEAST_SHARE = 0.1
 
 
 @subroutine
-def _allow(w: Walk) -> None:
+def _allow(w: Workspace) -> None:
     count, y, trial, peak, allowed = w.count, w.y, w.trial, w.peak, w.allowed
     length = w.step * w.span[0]
     for i in range(count):
@@ -56,7 +56,7 @@ def _allow(w: Walk) -> None:
 
 
 @subroutine
-def error_share(w: Walk) -> float:
+def error_share(w: Workspace) -> float:
     """The error of the step to `trial`, over what is allowed. `culprit` is its worst entry."""
     _allow(w)
     fine, rough, worst, growth = 0.0, 0.0, -1.0, _TRUSTED * w.reach / w.step
@@ -80,7 +80,7 @@ def error_share(w: Walk) -> float:
 
 
 @subroutine
-def leaps_zero(w: Walk) -> int:
+def leaps_zero(w: Workspace) -> int:
     """A state that the step takes across zero, though its rate there does not; or -1."""
     for i in range(w.count):
         sign = 1.0 if w.y[i] > 0 else -1.0

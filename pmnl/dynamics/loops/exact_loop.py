@@ -10,8 +10,16 @@ import math
 import numpy as np
 
 from pmnl.backend.intrinsics import call_kernel, larger, subroutine
-from pmnl.dynamics.series import add_series
-from pmnl.dynamics.walk import NOT_FINITE, PAUSED, ROUNDED_AWAY, SQUARING, UNBOUNDED, Walk, walk_at
+from pmnl.dynamics.loops.series import add_series
+from pmnl.dynamics.loops.workspace import (
+    NOT_FINITE,
+    PAUSED,
+    ROUNDED_AWAY,
+    SQUARING,
+    UNBOUNDED,
+    Workspace,
+    workspace_at,
+)
 
 # One series covers this much decay, and less rotation or growth, as terms of both signs cancel.
 _DECAY, _SWING = 30.0, 3.0
@@ -22,7 +30,7 @@ _MOST_TURNS = 1e10
 
 
 @subroutine
-def _rotation(w: Walk) -> float:
+def _rotation(w: Workspace) -> float:
     """How fast the states can turn about each other: the spectral radius of the entries off the
     diagonal, taken as positive, by power iteration. Unlike a norm, it does not depend on units."""
     count, old, new = w.count, w.trial, w.ending
@@ -45,7 +53,7 @@ def _rotation(w: Walk) -> float:
 
 
 def kernel(address: int, _: int, __: int) -> None:
-    w = walk_at(address)
+    w = workspace_at(address)
     count, matrix, y = w.count, w.matrix, w.y
     call_kernel(w.prepare, w, w.record, 0)
     w.spent += w.stretch_cost

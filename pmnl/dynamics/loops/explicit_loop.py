@@ -1,12 +1,12 @@
 """One step of an explicit Runge–Kutta method. `plan` compiles this file's text."""
 
 from pmnl.backend.intrinsics import call_kernel, combine, onward
-from pmnl.dynamics.walk import STAGES, walk_at
+from pmnl.dynamics.loops.workspace import STAGES, workspace_at
 
 
 def kernel(address: int, _: int, __: int) -> None:
     """From `y` and its rates, give `trial`, the rates there, and two estimates of its error."""
-    w = walk_at(address)
+    w = workspace_at(address)
     stride, step, stages = w.padded, w.step, w.stages
     for row in range(1, STAGES + 1):
         combine(w.trial, w.y, step, stages, stride, onward(w.weights, row * STAGES), row)
