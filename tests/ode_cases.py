@@ -1,5 +1,6 @@
 """A few systems of differential equations, dose schedules, and their solutions by SciPy."""
 
+import ctypes
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import pymc as pm
 from scipy.integrate import solve_ivp
 
 import pmnl as nl
+from pmnl.backend.compiled.native import NativeGradient
 from pmnl.backend.derivatives import gradient
 from pmnl.backend.expressions import PARAMETER, variables
 from pmnl.backend.program import program
@@ -146,3 +148,12 @@ def by_scipy(frame, ka, k, tlag, f, saturation=None):
                 y = np.array(step(tuple(y), tuple(infused), start, end))
             found.append(y)
     return np.array(found)
+
+
+def in_c(function, point):
+    """The value and gradient, with the way back into Python closed."""
+    gradient, value, tape = np.empty(len(point)), np.empty(1), NativeGradient(function)
+    assert isinstance(tape._owned, tuple)
+    call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(tape.address)
+    assert call(len(point), *(a.ctypes.data for a in (point, gradient, value, tape.context))) == 0
+    return value[0], gradient

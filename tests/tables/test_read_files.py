@@ -273,7 +273,7 @@ def test_a_workbook(tmp_path):
 
 
 def test_the_reference_data_read_as_in_pandas_and_without_pymc():
-    paths = sorted((Path(__file__).parents[1] / "data").glob("*/data.csv"))
+    paths = sorted((Path(__file__).parents[2] / "data").glob("*/data.csv"))
     for path in paths:
         assert_frame_equal(nl.read_table(path), pd.read_csv(path))
     code = "import sys, pmnl; pmnl.read_table(sys.argv[1]); sys.exit('pytensor' in sys.modules)"

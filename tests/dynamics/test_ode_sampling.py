@@ -1,29 +1,17 @@
 """The C function that NUTS calls, when the rows read an ODE."""
 
-import ctypes
-
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from ode_cases import VALUES, by_scipy, oral, random_schedule
+from ode_cases import VALUES, by_scipy, in_c, oral, random_schedule
 from oracles import slopes
 from pytest import approx
 from scipy import stats
 
 import pmnl as nl
-from pmnl.backend.compiled.native import NativeGradient
 from pmnl.estimators.posterior.target import PosteriorTarget
 from pmnl.likelihood.objective import Objective
-
-
-def in_c(function, point):
-    """The value and gradient, with the way back into Python closed."""
-    gradient, value, tape = np.empty(len(point)), np.empty(1), NativeGradient(function)
-    assert isinstance(tape._owned, tuple)
-    call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(tape.address)
-    assert call(len(point), *(a.ctypes.data for a in (point, gradient, value, tape.context))) == 0
-    return value[0], gradient
 
 
 @pytest.mark.parametrize("saturation", [None, 0.02])

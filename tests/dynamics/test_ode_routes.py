@@ -10,8 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from ode_cases import normal, positive, random_schedule, solved, table
-from test_ode_sampling import in_c
+from ode_cases import in_c, normal, positive, random_schedule, solved, table
 
 import pmnl as nl
 from pmnl.backend import kernel
