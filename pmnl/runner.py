@@ -138,7 +138,7 @@ def _results(
     n_jobs = get_active_backend()[1] if n_jobs is None else n_jobs
     # A job inside a task stays there, as the enclosing job has the workers.
     workers = 1 if _inside.get() else joblib.effective_n_jobs(n_jobs)
-    may_spread, done, began = n_jobs is None and not _inside.get(), 0, 0.0
+    may_start_workers, done, began = n_jobs is None and not _inside.get(), 0, 0.0
     while done < len(jobs) and min(workers, len(jobs) - done) == 1:
         with _as_task(exact):
             result = attempt(work, *jobs[done])
@@ -147,7 +147,7 @@ def _results(
         began = began or time.monotonic()  # the first task pays for compiling, so is no guide
         spent = time.monotonic() - began
         left = spent / done * (len(jobs) - done)
-        if may_spread and spent > _TRIAL_SECONDS and left > _WORTH_WORKERS_SECONDS:
+        if may_start_workers and spent > _TRIAL_SECONDS and left > _WORTH_WORKERS_SECONDS:
             workers = joblib.effective_n_jobs(-1)
     if done < len(jobs):
         packed, send = cloudpickle.dumps(work), joblib.delayed(_batch)

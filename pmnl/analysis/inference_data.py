@@ -19,6 +19,7 @@ from pmnl.likelihood.pymc_model import dimensions, storable
 from pmnl.sampling.statistics import array_stats
 
 _DRAW = ("chain", "draw")
+_CONSTANT = 1e-9  # a log density that varies less over the draws does so by rounding alone
 
 
 def _labels(dm: DataModel, rows: np.ndarray) -> Any:
@@ -172,7 +173,7 @@ def power_scaling(dm: DataModel, draws: Draws) -> pd.DataFrame:
     columns, powers = {}, (0.99, 1.01)
     for name, total in totals.items():
         columns[name] = np.zeros(moving.sum())
-        if np.ptp(total) > 1e-9:
+        if np.ptp(total) > _CONSTANT:
             weights = [array_stats().power_scale_lw(total, alpha=p, axis=(0, 1)) for p in powers]
             weights = [np.exp(w - w.max()).reshape(total.shape) for w in weights]
             weights = [np.broadcast_to(w / w.sum(), values[moving].shape) for w in weights]

@@ -19,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 MOST_COUPLED = 10_000  # unknowns in one dense component
 _VECTORISED = 24  # the largest order at which a loop over columns beats LAPACK on a batch
 _THREADED_FROM = 1500  # the order of a dense factorisation
+_TOO_FEW_FOR_THREADS = 50  # unknowns; BLAS starts no threads for so few, so needs no limit
 _NUMBERS_AT_ONCE = 2**23
 
 
@@ -92,7 +93,9 @@ class Pattern:
         """Keep BLAS to one thread unless a component is large. Its idle threads spin, and slow the
         kernels that run between its calls."""
         large = self.batches and self.batches[-1].shape[1] >= _THREADED_FROM
-        return nullcontext() if large or self.size < 50 else blas().limit(limits=1)
+        return (
+            nullcontext() if large or self.size < _TOO_FEW_FOR_THREADS else blas().limit(limits=1)
+        )
 
     def matrix(self, entries: np.ndarray, chosen: Any) -> sparse.csr_array:
         at = (self.rows[chosen], self.columns[chosen])

@@ -35,6 +35,8 @@ from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.graphs.opaque import Origin, unflatten
 from pmnl.backend.operations import Operation
 
+_STEP = 1e-3  # of a difference of fourth order: near the fifth root of the rounding error
+
 
 def chain(a: Expr, b: Expr) -> Expr:
     return apply(ops.CHAIN, a, b)
@@ -118,7 +120,7 @@ def _templates(op: Operation, arity: int, result: int) -> tuple[Expr | None, ...
 def _differences(node: Expr, i: int) -> Expr:
     x = node.args[i]
     size = apply(ops.SWITCH, apply(ops.LESS, x, 0), -x, x)
-    step = 1e-3 * (size / apply(ops.SQRT, 1 + size) + apply(ops.EQUAL, x, 0))
+    step = _STEP * (size / apply(ops.SQRT, 1 + size) + apply(ops.EQUAL, x, 0))
 
     def at(k: int) -> Expr:
         args = (*node.args[:i], x + k * step, *node.args[i + 1 :])

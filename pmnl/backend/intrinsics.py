@@ -15,6 +15,7 @@ from numba.extending import get_cython_function_address, intrinsic, register_jit
 
 _FLOATS, _INTEGERS = types.CPointer(types.float64), types.CPointer(types.int64)
 _SPECIAL = "scipy.special.cython_special"
+_ASYMPTOTIC_FROM = 15  # where the terms that `polygamma` leaves out are negligible
 
 
 def _emitted(function: Any) -> Any:
@@ -87,11 +88,11 @@ def special(name: str) -> Any:
 
 @register_jitable
 def polygamma(order: float, x: float) -> float:
-    """The recurrence up to x = 15, then the asymptotic series (Abramowitz and Stegun 6.4.11)."""
+    """The recurrence up to a large x, then the asymptotic series (Abramowitz and Stegun 6.4.11)."""
     if not x > 0:
         return np.nan
     result = 0.0
-    while x < 15:
+    while x < _ASYMPTOTIC_FROM:
         result += order * x ** (-order - 1)
         x += 1
     term = order * (order + 1) / (2 * x * x)
@@ -163,8 +164,8 @@ def combine(
 
         def plus(start: Any, weight: Any, row: Any) -> Any:
             first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(first, first, everywhere)
-            return builder.fadd(start, builder.fmul(spread, row))
+            broadcast = builder.shuffle_vector(first, first, everywhere)
+            return builder.fadd(start, builder.fmul(broadcast, row))
 
         with for_range_slice(builder, integer(0), stride, integer(LANES)) as (offset, _):
             builder.store(vector(None), total)

@@ -29,6 +29,8 @@ _CHUNK_ELEMENTS = 2**20  # of NumPy temporaries alive at once
 _eager: ContextVar[bool] = ContextVar("eager", default=False)
 _spent: ContextVar[dict["Kernel", float] | None] = ContextVar("spent", default=None)
 
+# The words that every task begins with, and how many they are.
+_FIRST, _LAST, _BLOCKS, _ROWS, _BOUNDS, _COLUMNS, TASK_HEAD = range(7)
 C_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -144,9 +146,10 @@ class Kernel:
             "def kernel(task_address, slots_address, out_address):",
             "    task = integers_at(task_address)",
             "    slots, out = floats_at(slots_address), floats_at(out_address)",
-            "    rows, bounds, data = task[3], integers_at(task[4]), floats_at(task[5])",
-            "    for item in range(task[0], task[1]):",
-            "        block = item % task[2]",
+            f"    rows, bounds, data = task[{_ROWS}], integers_at(task[{_BOUNDS}]),"
+            f" floats_at(task[{_COLUMNS}])",
+            f"    for item in range(task[{_FIRST}], task[{_LAST}]):",
+            f"        block = item % task[{_BLOCKS}]",
         ]
         return "\n".join([*head, *(f"        {line}" for line in body), ""])
 

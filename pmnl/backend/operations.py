@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+_LEAST_POLYGAMMA = -1e3  # SciPy takes a step for each integer between a negative x and 0
+
 
 @dataclass(frozen=True, eq=False)
 class Operation:
@@ -52,8 +54,9 @@ def guarded_product(a: Any, b: Any) -> Any:
 
 
 def _polygamma(order: Any, x: Any) -> Any:
-    # SciPy takes a step for each integer between a negative x and 0.
-    return import_module("scipy.special").polygamma(order, np.where(x > -1e3, x, np.nan))
+    return import_module("scipy.special").polygamma(
+        order, np.where(x > _LEAST_POLYGAMMA, x, np.nan)
+    )
 
 
 CONSTANT = Operation("constant", float)

@@ -13,6 +13,7 @@ ROLES = ("AMT", "RATE", "CMT", "II", "ADDL", "SS")
 MOST_DOSES = 10_000_000
 # Columns that other programs read as dosing instructions, and pmnl does not.
 _UNHONOURED = ("DUR", "TINF")
+_ROUNDED_RATE = 1e-3  # the relative error allowed in a rate, which a file gives to a few digits
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ def read_doses(
     for column in (table.find(name) for name in _UNHONOURED):
         if column is not None:
             duration = np.nan_to_num(table.numbers(column))
-            differs = is_dose & (duration != 0) & ~np.isclose(rate * duration, amount, 1e-3, 0)
+            differs = (
+                is_dose & (duration != 0) & ~np.isclose(rate * duration, amount, _ROUNDED_RATE, 0)
+            )
             remedy = "Give RATE = AMT / duration."
             table.refuse(column, np.flatnonzero(differs), "holds {value}", remedy)
     state = np.zeros(table.rows, int)

@@ -22,6 +22,8 @@ from pmnl.dynamics.timeline import carried, timeline
 from pmnl.errors import DataError
 from pmnl.models.covariate import Feature
 
+_SAME = 1e-9  # relative; a value that is interpolated again may differ by rounding
+
 
 @dataclass
 class Stops:
@@ -111,7 +113,7 @@ class Stops:
         values, new = np.where(events["own"], values[row], np.nan), joins[row]
         how = feature.interpolation or self.layout.interpolation or "previous"
         course = carried(np.where(new, np.nan, values), events, how)
-        differs = new & ~np.isnan(values) & ~np.isclose(values, course[0], rtol=1e-9, atol=0)
+        differs = new & ~np.isnan(values) & ~np.isclose(values, course[0], rtol=_SAME, atol=0)
         if differs.any():
             varies = varies_in_time(self.fitted, feature.column)
             follows = follows_new_rows(events, values, new, differs, varies)

@@ -12,6 +12,8 @@ from pmnl.backend.graphs.lowering import lower
 from pmnl.backend.program import Program, program
 from pmnl.errors import InputError, listing
 
+_WITHIN = 1e-3  # of a value or its range: clear of a limit, yet much the same start
+
 
 class Coordinates:
     """A vector z of free coordinates for a `FixedEffects`.
@@ -117,7 +119,7 @@ class Coordinates:
         """Move elements that lie on a limit just within it, where a sampler can start."""
         low, high = self.limits
         with np.errstate(invalid="ignore"):
-            step = 1e-3 * np.fmin(high - low, np.where(natural == 0, 1.0, np.abs(natural)))
+            step = _WITHIN * np.fmin(high - low, np.where(natural == 0, 1.0, np.abs(natural)))
             return natural + np.where(natural <= low, step, np.where(natural >= high, -step, 0))
 
     @cached_property

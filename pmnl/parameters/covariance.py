@@ -21,6 +21,7 @@ from pmnl.parameters.structured import Structured, as_square, scatter
 
 _SCALES = {"cholesky": LogCholesky, "expm": MatrixLogarithm}
 _ASYMMETRY = 1e-8  # on the scale of correlations
+_SINGULAR = 1e-14  # an eigenvalue of correlations this near to zero is zero but for rounding
 
 
 def _is_lkj(variable: Any) -> bool:
@@ -97,7 +98,7 @@ class RealPSDMatrix(Structured):
                 f"{what} must be symmetric, but has {value[i, j]:g} at [{i}, {j}] and "
                 f"{value[j, i]:g} at [{j}, {i}]."
             )
-        if np.linalg.eigvalsh(correlations)[0] < (1e-14 if interior else -1e-14):
+        if np.linalg.eigvalsh(correlations)[0] < (_SINGULAR if interior else -_SINGULAR):
             raise ModelError(
                 f"{what} must be positive {'' if interior else 'semi-'}definite, but its least "
                 f"eigenvalue is {np.linalg.eigvalsh(value)[0]:.3g}."

@@ -20,6 +20,8 @@ from pmnl.parameters.base import MOST_ELEMENTS, Parameter, as_numbers, element_n
 from pmnl.parameters.coordinates import Coordinates
 
 Values = Mapping[str, Any]
+_MOST_CACHED = 32  # sets of coordinates; each new choice of held values makes one
+_MOST_SHOWN = 4  # numbers that fit in a cell of a table
 
 
 class FixedEffects(Summarised):
@@ -151,7 +153,7 @@ class FixedEffects(Summarised):
             held = tuple((int(k), float(flat[k])) for k in np.flatnonzero(given))
         key = (priors, unconstrained, held)
         if key not in self._coordinates:
-            if len(self._coordinates) >= 32:
+            if len(self._coordinates) >= _MOST_CACHED:
                 self._coordinates.clear()
             self._coordinates[key] = Coordinates(self, priors, unconstrained, dict(held))
         return self._coordinates[key]
@@ -201,7 +203,7 @@ class FixedEffects(Summarised):
 
     def table(self) -> pd.DataFrame:
         def initial(value: np.ndarray) -> str:
-            if value.ndim == 0 or (value.ndim == 1 and value.size <= 4):
+            if value.ndim == 0 or (value.ndim == 1 and value.size <= _MOST_SHOWN):
                 return ", ".join(map(cell, value.flat))
             return " × ".join(map(str, value.shape)) + " values"
 

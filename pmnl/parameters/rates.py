@@ -120,17 +120,17 @@ class ContinuousTransitionMatrix(Structured):
     def elements(self) -> np.ndarray:
         return np.flatnonzero(self.named)
 
-    def _spread(self, ends: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _of_elements(self, ends: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Every element's range, from those of the free rates."""
         low, high = np.zeros((2, *self.named.shape))
         low[self.named], high[self.named] = ends
         return low - np.diag(high.sum(axis=1)), high - np.diag(low.sum(axis=1))
 
     def limits(self, priors: bool) -> tuple[np.ndarray, np.ndarray]:
-        return self._spread(self._rates.limits(priors))
+        return self._of_elements(self._rates.limits(priors))
 
     def scale_range(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._spread(self._rates.scale_range())
+        return self._of_elements(self._rates.scale_range())
 
     def describe(self) -> dict[str, str]:
         return self._rates.describe()

@@ -14,6 +14,8 @@ from pmnl.parameters.base import Transform, as_numbers, check_only_scale
 from pmnl.parameters.structured import Structured, as_square, check_pattern, scatter
 
 SUM_TOLERANCE = 1e-6
+_SLACK = 1e-15  # so that rounding does not refuse a sum that is off by just the tolerance
+_ROUNDING = 1e-14  # in a sum of probabilities
 
 
 class StickBreaking(Transform):
@@ -64,14 +66,14 @@ class _Simplex(Structured):
         super().check(value, what, interior)
         check_pattern(value, self.allowed, what, interior)
         for row, total in enumerate(np.atleast_2d(value).sum(axis=1)):
-            if abs(total - 1) > SUM_TOLERANCE + 1e-15:
+            if abs(total - 1) > SUM_TOLERANCE + _SLACK:
                 where = f" in row {row}" if value.ndim == 2 else ""
                 raise ModelError(f"{what} sums to {total:.9g}{where}, but must sum to 1.")
 
     def canonical(self, value: np.ndarray) -> np.ndarray:
         total = value.sum(axis=-1, keepdims=True)
         # Dividing by a sum that only rounding keeps from 1 would change a value on every pass.
-        return value / np.where(np.abs(total - 1) < 1e-14, 1.0, total)
+        return value / np.where(np.abs(total - 1) < _ROUNDING, 1.0, total)
 
     def check_prior(self) -> None:
         super().check_prior()

@@ -18,38 +18,44 @@ from pmnl.backend.jit import compile_function
 from pmnl.backend.kernel import Kernel
 from pmnl.backend.operations import Operation
 
-_CALL, _COPY = 0, 1
+_CALL, _COPY, _FIRST_OPERATION = range(3)
+_OP, _TARGET, _A, _B, _C, _WIDTH = range(6)  # the words of an instruction, and how many they are
+# The words of the context: three arrays' addresses, each followed by a count.
+_CODE, _INSTRUCTIONS, _INITIAL, _REGISTERS, _RESULTS, _COORDINATES = range(6)
 _COSTLY = 100_000  # statements times rows: about 50 µs a call
 # Always in the interpreter, so that nearly all models share one compilation of it.
 _USUAL = (
     *(value for value in vars(ops).values() if isinstance(value, Operation) and value.source),
 )
 _SIGNATURE = "int64(uint64, CPointer(float64), CPointer(float64), CPointer(float64), int64)"
-_INTERPRETER = """\
+_INTERPRETER = f"""\
 def kernel(size, point, gradient, value, address):
     head = integers_at(address)
-    code, initial, results = integers_at(head[0]), floats_at(head[2]), integers_at(head[4])
-    memory = np.empty(head[3])
+    code, initial = integers_at(head[{_CODE}]), floats_at(head[{_INITIAL}])
+    results = integers_at(head[{_RESULTS}])
+    memory = np.empty(head[{_REGISTERS}])
     base = np.int64(memory.ctypes.data)
     r = floats_at(base)
-    for i in range(head[3]):
+    for i in range(head[{_REGISTERS}]):
         r[i] = initial[i]
-    for i in range(head[5]):
+    for i in range(head[{_COORDINATES}]):
         r[i] = point[i]
-    for i in range(head[1]):
-        op, target = code[5 * i], code[5 * i + 1]
-        if op == 0:
-            call_kernel(code[5 * i + 2], code[5 * i + 3], base + 8 * code[5 * i + 4], base + 8 * target)
+    for i in range(head[{_INSTRUCTIONS}]):
+        at = {_WIDTH} * i
+        op, target = code[at + {_OP}], code[at + {_TARGET}]
+        first, second, third = code[at + {_A}], code[at + {_B}], code[at + {_C}]
+        if op == {_CALL}:
+            call_kernel(first, second, base + 8 * third, base + 8 * target)
             continue
-        a, b, c = r[code[5 * i + 2]], r[code[5 * i + 3]], r[code[5 * i + 4]]
-{branches}
+        a, b, c = r[first], r[second], r[third]
+{{branches}}
         r[target] = a
     check = value[0] = memory[results[0]]
-    for i in range(head[5]):
+    for i in range(head[{_COORDINATES}]):
         gradient[i] = r[results[i + 1]]
         check += gradient[i]
     return 0 if math.isfinite(check) else 3
-"""  # noqa: E501
+"""
 
 
 def _interpreter(operations: list[Operation]) -> Any:
@@ -57,7 +63,7 @@ def _interpreter(operations: list[Operation]) -> Any:
     for k, op in enumerate(operations):
         args = [f"({x} != 0.0)" if i < op.conditions else x for i, x in enumerate("abc")]
         text = str(op.compiled).format(*args)
-        branches.append(f"        {'elif' if k else 'if'} op == {k + 2}:")
+        branches.append(f"        {'elif' if k else 'if'} op == {k + _FIRST_OPERATION}:")
         branches.append(f"            a = {f'1.0 if {text} else 0.0' if op.boolean else text}")
     return compile_function(_INTERPRETER.format(branches="\n".join(branches)), _SIGNATURE)
 
@@ -66,7 +72,7 @@ class _Tape:
     """Instructions (op, target, three arguments) on numbered registers, coordinates first."""
 
     def __init__(self, coordinates: tuple[Expr, ...], operations: list[Operation]):
-        self.codes = {op: k + 2 for k, op in enumerate(operations)}
+        self.codes = {op: k + _FIRST_OPERATION for k, op in enumerate(operations)}
         self.register = {node: k for k, node in enumerate(coordinates)}
         self.initial = [0.0] * len(coordinates)
         self.pieces: list[np.ndarray] = []
@@ -76,8 +82,8 @@ class _Tape:
         return np.arange(len(self.initial) - count, len(self.initial))
 
     def emit(self, *fields: Any) -> None:
-        padded = np.broadcast_arrays(*fields, *[0] * (5 - len(fields)))
-        self.pieces.append(np.stack(padded, axis=-1).reshape(-1, 5))
+        padded = np.broadcast_arrays(*fields, *[0] * (_WIDTH - len(fields)))
+        self.pieces.append(np.stack(padded, axis=-1).reshape(-1, _WIDTH))
 
     def compute(self, outputs: tuple[Expr, ...]) -> np.ndarray:
         rows = []
@@ -88,7 +94,7 @@ class _Tape:
                 if node.args:
                     args = [*(self.register[arg] for arg in node.args), 0, 0][:3]
                     rows.append([self.codes[node.op], self.register[node], *args])
-        self.pieces.append(np.array(rows, np.int64).reshape(-1, 5))
+        self.pieces.append(np.array(rows, np.int64).reshape(-1, _WIDTH))
         return np.array([self.register[node] for node in outputs], np.int64)
 
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from pmnl.backend import operations as ops
 from pmnl.backend.expressions import DATA, Expr, ordered, substitute, variable
-from pmnl.backend.kernel import Blocks, Kernel
+from pmnl.backend.kernel import TASK_HEAD, Blocks, Kernel
 from pmnl.backend.program import wanted_results
 
 FIRST_STOP, LAST_STOP = range(2)  # of a plan
-_HEAD = 6  # the length of a plain kernel's task
 _FIRST = 2_000_000  # results stand in as data inputs, at positions that no column reaches
 _STRIDE = 1_000_000
 
@@ -49,7 +48,7 @@ class SteppingKernel(Kernel):
         return f"results{k}[(task[ranks{k} + row] - start) * size{k} + {result}]"
 
     def _before_rows(self, given: list[str]) -> list[str]:
-        lines = [f"start, at = bounds[block], {_HEAD}", "count = bounds[block + 1] - start"]
+        lines = [f"start, at = bounds[block], {TASK_HEAD}", "count = bounds[block + 1] - start"]
         names = iter(given)
         for k, ((_, (stop, *inputs)), wanted) in enumerate(self._wanted.items()):
             fields = [super()._read(stop.value), *(next(names) for _ in inputs)]

@@ -182,11 +182,11 @@ def _index(op: Any, node: Apply, values: Values) -> Values:
 
     options = [indexed_at(np.full(index.shape, k)) for k in range(array.shape[axis])]
     if index.size > 1:
-        index = _spread(op, node, values, varying, axis)
+        index = _as_indexed(op, node, values, varying, axis)
     return [elementwise(_choose, index if index.size > 1 else index.reshape(()), *options)]
 
 
-def _spread(op: Any, node: Apply, values: Values, varying: int, axis: int) -> np.ndarray:
+def _as_indexed(op: Any, node: Apply, values: Values, varying: int, axis: int) -> np.ndarray:
     """Lay out an array of indices as the result of indexing with it is laid out."""
     array, *indices = values
     index = indices[varying]

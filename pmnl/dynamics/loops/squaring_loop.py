@@ -15,6 +15,7 @@ from pmnl.dynamics.loops.series import add_series
 from pmnl.dynamics.loops.workspace import Workspace, workspace_at
 
 _EXTRA_SQUARINGS = 7  # they make the first step short enough for its series to lose no digits
+_DECAYED = -0.5  # a diagonal entry below this loses no digits when its one is added back
 _TARGET, _LEFT, _RIGHT, _TIMES, _TERM = range(5)
 
 
@@ -54,7 +55,7 @@ def kernel(address: int, _: int, __: int) -> None:
         ones[j] = 1.0
     for _ in range(squarings):
         for j in range(count):
-            if ones[j] and power[j * height + j] < -0.5:
+            if ones[j] and power[j * height + j] < _DECAYED:
                 ones[j], power[j * height + j] = 0.0, power[j * height + j] + 1
         for j in range(count + 1):
             _square(w, power, ones, j, height, spare)
