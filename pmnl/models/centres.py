@@ -19,35 +19,50 @@ from pmnl.backend.expressions import (
 from pmnl.models.outcome import Outcome
 
 _DEPTH, _WIDTH = 6, 20  # how far PyMC buries a mean in its own parameters, and among how many nodes
-_LARGE = 5.0  # a constant past this may be an offset, such as a year
+_LARGE = 5.0  # a constant past this, or under its reciprocal, could hide a term
 _ORDINARY, _PROBES = (0.2, 0.8), (0.3, 0.7)  # valid as a probability, a rate and a scale alike
 _ROUNDING = 1e-12  # the relative error that a few operations leave
-_BRANCHING = ("take", "maximum", "minimum", "abs", "sign", "floor", "ceil", "truncate", "around")
+_EXTREME, _SATURATED = 1e4, 15.0  # a value, and an exponent, beside which a term could go unseen
+_ARITHMETIC = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.NEGATE, ops.SQUARE, ops.POWER)
+_ANALYTIC = (*_ARITHMETIC, ops.SQRT, ops.EXP, ops.LOG, ops.LOG1P, ops.SIGMOID)
 
 
-def _probed(mean: Expr, part: Expr) -> list[tuple[float, float]]:
-    """Pairs of values of `part` and of the `mean`, with all else the same and arbitrary.
+def _is_ordinary(node: Expr, values: dict[Expr, float]) -> bool:
+    if node.op in (ops.EXP, ops.SIGMOID) and not abs(values[node.args[0]]) < _SATURATED:
+        return False
+    return not node.depends or 1 / _EXTREME < abs(values[node]) < _EXTREME
 
-    Large constants change too, or a term such as ``exp(year - 1990)`` would seem not to matter.
+
+def _probed(mean: Expr, part: Expr) -> list[float]:
+    """The `mean` when `part` is each probe, and all else is arbitrary; NaN if that proves nothing.
+
+    An identity between analytic functions that holds at random holds everywhere. So whatever is not
+    analytic, such as ``t > 10``, counts as an unknown of its own, as does an extreme constant.
     """
+    if any(node.op not in _ANALYTIC for node in dependents([mean], [part]) - {part}):
+        return [math.nan] * len(_PROBES)
 
     def is_leaf(node: Expr) -> bool:
-        is_large = not node.depends and _LARGE < abs(node.value) < math.inf
-        return node is part or is_large or node.op in (ops.INPUT, ops.TAKE) or node.op.several
+        if not node.depends:
+            return node.value != 0 and not 1 / _LARGE < abs(node.value) < _LARGE
+        return node is part or node.op not in _ANALYTIC
 
-    generator = np.random.default_rng(0)
+    def is_check(node: Expr) -> bool:
+        """PyMC multiplies by the sign of a Gamma's sigma, so that a negative one is refused."""
+        return node.op.name == "sign" and node.args[0] in spare
+
+    spare = {variable(PARAMETER, k) for k in inputs_of([mean], PARAMETER)} - set(ordered([part]))
+    generator, nodes, means = np.random.default_rng(0), list(ordered([mean], is_leaf)), []
     numbers = {
-        x: constant(generator.uniform(*_ORDINARY)) for x in ordered([mean], is_leaf) if is_leaf(x)
+        x: constant(1.0 if is_check(x) else generator.uniform(*_ORDINARY))
+        for x in filter(is_leaf, nodes)
     }
-    return [(x, substitute([mean], numbers | {part: constant(x)})[0].value) for x in _PROBES]
-
-
-def _is_smooth(mean: Expr, part: Expr) -> bool:
-    """Whether no branch lies between them, so that what holds at some values holds at all."""
-    return not any(
-        node.op.boolean or node.op.name in _BRANCHING
-        for node in dependents([mean], [part]) - {part}
-    )
+    for probe in _PROBES:
+        found = substitute(nodes, numbers | {part: constant(probe)})
+        values = {node: x.value for node, x in zip(nodes, found, strict=True)}
+        is_proof = all(is_leaf(node) or _is_ordinary(node, values) for node in nodes)
+        means.append(values[mean] if is_proof else math.nan)
+    return means
 
 
 @lru_cache(maxsize=256)
@@ -63,19 +78,13 @@ def unwrapped(mean: Expr) -> Expr:
         layer = [a for node in layer if not node.op.several for a in node.args if a.depends]
         near |= dict.fromkeys(layer := list(dict.fromkeys(layer))[:_WIDTH])
     for part in reversed([node for node in near if not node.op.boolean]):
-        if _is_smooth(mean, part) and all(
-            math.isclose(*pair, rel_tol=_ROUNDING) for pair in _probed(mean, part)
-        ):
+        if np.allclose(_probed(mean, part), _PROBES, rtol=_ROUNDING, atol=0.0):
             return part
     return mean
 
 
 def _moves(mean: Expr, element: int) -> bool:
-    part = variable(PARAMETER, element)
-    if any(node.op.several for node in dependents([mean], [part])) or not _is_smooth(mean, part):
-        return True
-    (_, one), (_, other) = _probed(mean, part)
-    return not math.isclose(one, other, rel_tol=_ROUNDING)
+    return not math.isclose(*_probed(mean, variable(PARAMETER, element)), rel_tol=_ROUNDING)
 
 
 def centre_of_mean(mean: Expr) -> Expr:

@@ -119,3 +119,24 @@ def test_an_answer_does_not_depend_on_earlier_calls():
     later[0].predict({"x": [0.5, 50]})
     for found in later:
         assert ends(found.conf_int()) == approx(ends(first.conf_int()), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x: x > 4,
+        lambda x: np.maximum(x - 4, 0),
+        lambda x: 1e-14 * x**2 * x**14,
+        lambda x: np.exp(-np.exp(4 * (2 - x))),
+    ],
+    ids=["step", "hinge", "tiny factor", "late rise"],
+)
+def test_a_term_that_vanishes_at_small_values_stays_in_the_mean(term):
+    x = np.linspace(0, 8, 12)
+    design = np.column_stack([x, term(x)])
+    y = np.random.default_rng(8).normal(design @ [1, 3], 0.1)
+    found = fit_curve(lambda x, a, b: a * x + b * term(x), x, y, a=1, b=1)
+    slopes, (squares,), *_ = np.linalg.lstsq(design, y)
+    assert found.predict()["estimate"].to_numpy() == approx(design @ slopes, abs=1e-5)
+    se = np.sqrt(squares / 10 * np.linalg.inv(design.T @ design)[1, 1])
+    assert ends(found.conf_int("b"))[0] == approx(stats.t.interval(0.95, 10, slopes[1], se))

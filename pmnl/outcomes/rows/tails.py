@@ -6,7 +6,6 @@ Results have a first axis of two, for below and above. Parameters have shape (lo
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from pmnl.models.outcome import LEFT, RIGHT
 from pmnl.models.row_distribution import RowDistribution
@@ -31,6 +30,8 @@ def far_tail(outcome: RowDistribution) -> float:
 
 
 def normal_tails(scores: np.ndarray) -> np.ndarray:
+    from scipy.special import log_ndtr
+
     small = log_ndtr(-np.abs(scores))
     large = np.log1p(-np.exp(small))
     return np.where(scores < 0, [small, large], [large, small])
