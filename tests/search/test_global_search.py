@@ -181,4 +181,4 @@ def test_an_interval_leaves_out_a_mirror_image(rows):
     y = np.random.default_rng(7).normal(4 * x)
     found = fit_curve(lambda x, root: root**2 * x, x, y, root=-1)
     assert list(found.conf_int("root").iloc[0][:3]) == approx([-2] * 3, abs=0.3)
-    assert found.optima["root"].to_numpy() == approx([-2, 2], abs=0.3)
+    assert [x.names for x in found.findings if x.code == "twin_optimum"] == [("root",)]

@@ -8,7 +8,7 @@ from pmnl.estimators.base import Optimum
 from pmnl.findings import Finding, fault
 from pmnl.likelihood.objective import Objective
 from pmnl.search.limits import Limit, Settled, newton_step, tangent
-from pmnl.search.optima import Optima
+from pmnl.search.optima import Optima, blur_at
 from pmnl.search.problem import Problem, States
 from pmnl.search.steps import LEAST_CURVATURE, equilibrated
 
@@ -29,7 +29,8 @@ def _curvature_problem(
     hessian = state.hessians[0, moving][:, moving]
     step, decrement, convex = newton_step(state.gradients[0, moving], hessian)
     values, vectors = equilibrated(hessian)
-    if decrement < _CONVERGED and values[0] > LEAST_CURVATURE and not spent:
+    is_low = decrement < _CONVERGED or decrement < blur_at(problem, state.points[0])
+    if is_low and values[0] > LEAST_CURVATURE and not spent:
         return None
     sizes = problem.sizes(state.points[0])[moving]
     weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + _TINY)
@@ -38,7 +39,7 @@ def _curvature_problem(
     if spent:
         message = f"The search used all of `max_iterations`; {listing(pulled)} was still moving."
         return fault("max_iterations", message, pulled)
-    if decrement >= _CONVERGED and (convex or values[0] > -_NEGLIGIBLE):
+    if not is_low and (convex or values[0] > -_NEGLIGIBLE):
         message = (
             "The search stopped where the objective still falls, most of all along "
             f"{listing(pulled)}. The likelihood may be unbounded, not smooth, or undefined just "
