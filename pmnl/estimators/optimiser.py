@@ -74,37 +74,6 @@ def proposals(optima: Optima, margin: float = _PLAUSIBLE) -> Optima:
     )
 
 
-def _by_sample(
-    objective: Objective, problem: Problem, start: np.ndarray, steps: int, search: str
-) -> tuple[Ends, np.ndarray, int]:
-    """On large data, search a sample and go on from its optima. Also gives the number of starts
-    behind each end, and in all."""
-    rows = SAMPLE if objective.dm.nobs > LARGE else _EXPLORED_SAMPLE
-    at_start = objective(start, 0)[0]
-    if not np.isfinite(at_start):
-        objective.refuse_start(start, [at_start])
-    rough = minimise(objective.thinned(rows), start, steps, search=search)
-    proposed, twins = proposals(rough.optima), np.flatnonzero(rough.optima.twins)[:1]
-    states = problem.at(np.concatenate([proposed.points, rough.optima.points[twins]]))
-    counts = np.append(proposed.counts, rough.optima.counts[twins])
-    states, counts = states.take(states.finite), counts[states.finite]
-    if (
-        rough.problems
-        or rough.limits
-        or rough.flat.size
-        or not states.values.min(initial=np.inf) < at_start
-    ):
-        states, counts = (
-            joined([_first_state(objective, problem, start), states]),
-            np.append(1, counts),
-        )
-    elif len(counts) == 1:
-        (points, values, _, hessians), true = states, np.ones(1, bool)  # it has no rival
-        used = np.array([rough.iterations])
-        return Ends(points, values, hessians, used, true, true, ~true), counts, rough.tried
-    return descents(problem, states, np.inf, lambda: False), counts, max(rough.tried, counts.sum())
-
-
 def _finalists(problem: Problem, ends: Ends, start: np.ndarray, most: int) -> Ends:
     """Converge the few that could still win."""
     optima, chosen = distinct(problem, ends, start)
@@ -155,6 +124,38 @@ def _best_of(
     return replace(optimum, optima=optima)
 
 
+def _by_sample(
+    objective: Objective, problem: Problem, start: np.ndarray, most: int, search: str
+) -> Optimum:
+    """On large data, search a sample and go on from its optima."""
+    is_large, at_start = objective.dm.nobs > LARGE, objective(start, 0)[0]
+    if not np.isfinite(at_start):
+        objective.refuse_start(start, [at_start])
+    sample = objective.thinned(SAMPLE if is_large else _EXPLORED_SAMPLE)
+    rough = minimise(sample, start, most, search=search)
+    proposed, twin = proposals(rough.optima), rough.optima.take(rough.optima.twins).take(slice(1))
+    # A twin is only named, so on the largest data the sample's place for it will do.
+    tried = proposed if is_large else Optima(*map(np.concatenate, zip(proposed, twin, strict=True)))
+    states = problem.at(tried.points)
+    states, counts = states.take(states.finite), tried.counts[states.finite]
+    is_doubtful = bool(rough.problems or rough.limits or rough.flat.size)
+    if is_doubtful or not states.values.min(initial=np.inf) < at_start:
+        states = joined([_first_state(objective, problem, start), states])
+        counts = np.append(1, counts)
+    elif len(counts) == 1:
+        found = _judge(objective, problem, states, min(rough.iterations, most - 1), most)
+        optima = Optima(
+            np.vstack([found.point, twin.points]),
+            np.full(1 + len(twin.points), found.value),
+            np.append(counts, twin.counts),
+            np.append(False, twin.twins),
+        )
+        return replace(found, optima=optima, tried=rough.tried)
+    ends = descents(problem, states, np.inf, lambda: False)
+    found = _best_of(objective, problem, start, ends, counts, most)
+    return replace(found, tried=max(rough.tried, int(counts.sum())))
+
+
 @np.errstate(all="ignore")
 def minimise(
     objective: Objective,
@@ -180,10 +181,9 @@ def minimise(
         )
         hints = start[None][:0] if hint is None else hint[None]
         if nobs > (_EXPLORED if is_global else LARGE) and objective.has_hessian and len(start):
-            ends, counts, tried = _by_sample(
-                objective, problem, start, max_iterations, "auto" if is_global else "local"
-            )
-            optimum = _best_of(objective, problem, start, ends, counts, max_iterations)
+            reach = "auto" if is_global else "local"
+            optimum = _by_sample(objective, problem, start, max_iterations, reach)
+            tried = optimum.tried
         elif is_global and sizes is not None:
             ends = survey(objective, problem, start, sizes, hints)
             tried = len(ends.values)

@@ -17,6 +17,7 @@ _OPTIMISM, _MARGIN = 4.0, 10.0
 _LEAST_AGREEING = 3
 # Seconds of work for one round's screening and descents, and the steps that a descent takes.
 _SCREENING, _DESCENDING, _USUAL_STEPS = 0.2, 0.3, 20
+_FIRST_EFFORT = 0.12  # of that screening in the first round, which is all that most fits need
 _RANKED = 128  # the best candidates, among which the most scattered are chosen
 
 
@@ -35,10 +36,10 @@ class Plan(NamedTuple):
     starts: int
 
 
-def plan_for(candidates: Candidates, cost: float) -> Plan:
+def plan_for(candidates: Candidates, cost: float, effort: float = 1.0) -> Plan:
     """`cost` is the work of one evaluation with its derivatives."""
     dimension = int(candidates.searched.sum())
-    screened = np.clip(8 * _SCREENING / cost, 24, 2 ** (7 + min(dimension, 5)))
+    screened = np.clip(8 * effort * _SCREENING / cost, 24, 2 ** (7 + min(dimension, 5)))
     starts = np.clip(_DESCENDING / _USUAL_STEPS / cost, 4, 8 * min(1 + dimension // 2, 4))
     return Plan(int(screened), int(starts))
 
@@ -155,9 +156,10 @@ def explore(
 ) -> Ends:
     """Descend from `start`, unless its end is `known`, and from rounds of candidates, until enough
     of them agree or the `budget` of work is spent."""
-    plan, generator, watch = plan_for(candidates, cost), np.random.default_rng(0), Stopwatch()
+    generator, watch, effort = np.random.default_rng(0), Stopwatch(), _FIRST_EFFORT
     ends, calm, dimension = known, 0, int(candidates.searched.sum())
     while ends is None or watch() + _USUAL_STEPS * cost < budget:
+        plan, effort = plan_for(candidates, cost, effort), 1.0
         bases = start.points[:0] if ends is None else ends.leaders(4)
         points = screen(problem, candidates, plan.screened, bases, generator)[0]
         points = points[: max(plan.starts, len(points) // 3)]

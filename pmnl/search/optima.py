@@ -81,7 +81,7 @@ class Optima(NamedTuple):
     def only(cls, point: np.ndarray, value: float) -> "Optima":
         return cls(point[None], np.array([value]), np.ones(1, int), np.zeros(1, bool))
 
-    def take(self, rows: np.ndarray) -> "Optima":
+    def take(self, rows: np.ndarray | slice) -> "Optima":
         return Optima(*(part[rows] for part in self))
 
 
