@@ -45,7 +45,8 @@ def _first_state(objective: Objective, problem: Problem, start: np.ndarray) -> S
     state = problem.at(points)
     if not state.finite[0]:
         objective.refuse_start(start, [part[0] for part in state[1:]])
-    if objective.dispersions.any() and objective.has_hessian and objective.dm.nobs <= LARGE:
+    is_cheap = objective.has_hessian and objective.dm.nobs <= LARGE and not problem.fixed.any()
+    if objective.dispersions.any() and is_cheap:
         # With a residual SD of the wrong size, the first steps would go astray to offset it.
         state = descend(problem, state, ~objective.dispersions, tolerance=0.1, most=100).states
     return state
