@@ -26,7 +26,7 @@ from pmnl.likelihood.dynamics import unsolved
 from pmnl.models.outcome import Outcome
 from pmnl.outcomes.curves import Curve, Function
 from pmnl.outcomes.predictive import Predictive
-from pmnl.search.ranges import BetterOptimumError
+from pmnl.search.region.ranges import BetterOptimumError
 
 # A drawn density spans this much probability, at enough points to look smooth. It stops just inside
 # its ends, where censoring may put a probability that is no density.

@@ -17,6 +17,7 @@ from pmnl.likelihood.pymc_op import interpreted
 
 # Newton's method finishes faster than L-BFGS-B would, so that gets only the first steps.
 _FIRST_STEPS = 50
+_GAIN = 1e-6  # more than two searches of one optimum differ by
 
 
 def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.ndarray | None, int]:
@@ -70,6 +71,6 @@ class MAP(Optimiser):
         if used < self.max_iterations and hint is not None and found.tried == 1:
             # L-BFGS-B's long first steps can leave the basin that the start values point to.
             direct = minimise(objective, point, self.max_iterations - used, search="local")
-            if not direct.problems and (found.problems or direct.value < found.value - 1e-6):
+            if not direct.problems and (found.problems or direct.value < found.value - _GAIN):
                 found, used = direct, used + direct.iterations
         return replace(found, iterations=used)

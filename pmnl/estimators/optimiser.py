@@ -16,12 +16,12 @@ from pmnl.estimators.adaptors.verdict import conclude
 from pmnl.estimators.base import MAX_ITERATIONS, Optimum
 from pmnl.likelihood.objective import Objective
 from pmnl.progress import progress
-from pmnl.search.exploration import STEPS, descents, explore
+from pmnl.search.exploration import STEPS, TOLERANCE, descents, explore
 from pmnl.search.limits import settle
 from pmnl.search.newton import descend
 from pmnl.search.optima import SAME, Ends, Optima, blur_at, distinct, ends_of
 from pmnl.search.problem import MOST_BLUR, Problem, States, joined, single_threaded_blas
-from pmnl.search.region import CHEAP
+from pmnl.search.region.survey import CHEAP
 
 # Past this many observations, a search starts on a sample of them; and a global one, past the next.
 LARGE, SAMPLE = 100_000, 8_000
@@ -29,6 +29,7 @@ _EXPLORED, _EXPLORED_SAMPLE = 3000, 800
 _SECONDS, _SHARE_OF_LOCAL = 10.0, 0.5  # the work that a global search may add, whichever is more
 _FINALISTS, _CLOSE = 3, 1.0  # optima that are converged fully, if this near to the best
 _PROPOSALS, _PLAUSIBLE = 3, 10.0  # a stand-in's optima that are tried, if this near to its best
+_FINAL_TOLERANCE, _FINAL_STEPS = 1e-7, 200  # enough to rank the finalists, and to see ties
 
 
 def budget_after(local_work: float) -> float:
@@ -64,7 +65,7 @@ def survey(
         states = joined([states, hinted.take(hinted.finite)])
     candidates, known = Spread(objective, problem, start, sizes), None
     if cost > CHEAP:
-        known = ends_of(problem, descend(problem, states, tolerance=1e-4, most=5 * STEPS))
+        known = ends_of(problem, descend(problem, states, tolerance=TOLERANCE, most=_FINAL_STEPS))
     return explore(problem, candidates, states, known, cost, budget_after(watch()))
 
 
@@ -81,7 +82,12 @@ def _finalists(problem: Problem, ends: Ends, start: np.ndarray, most: int) -> En
     close = (optima.values < optima.values[0] + _CLOSE) | ~ends.settled[chosen]
     rows = chosen[close & ~optima.twins][:_FINALISTS]
     if len(rows) > 1:
-        found = descend(problem, problem.at(ends.points[rows]), tolerance=1e-7, most=min(most, 200))
+        found = descend(
+            problem,
+            problem.at(ends.points[rows]),
+            tolerance=_FINAL_TOLERANCE,
+            most=min(most, _FINAL_STEPS),
+        )
         polished = ends_of(problem, found)
         sound = polished.isolated | (problem.rounding(polished.points) < MOST_BLUR)
         polished.iterations[:] += ends.iterations[rows]

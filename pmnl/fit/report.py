@@ -16,8 +16,8 @@ from pmnl.estimators.base import Draws, Estimate, Method, Optimum
 from pmnl.findings import Finding, in_words, statement
 from pmnl.likelihood.criterion import Sampled
 from pmnl.likelihood.data_model import DataModel
-from pmnl.search.optima import SAME, levels
-from pmnl.search.ranges import BetterOptimumError
+from pmnl.search.optima import AGREEING, SAME, levels
+from pmnl.search.region.ranges import BetterOptimumError
 
 # A summary's profiles may take this many seconds of work, or as many as the fit took.
 _PROMPT = 0.45
@@ -138,7 +138,7 @@ def optima(found: Optimum) -> pd.DataFrame:
 def _reach(found: Optimum) -> list[Finding]:
     """How far the search went, and any optimum that fits in just the same way."""
     points, values, counts, twins = found.optima
-    coordinates, same = found.objective.coordinates, values < found.value + 5 * SAME
+    coordinates, same = found.objective.coordinates, values < found.value + AGREEING
     if coordinates.redundant.any():
         said = "One local search: learned weights have many optima, and `seed` picks among them."
         return [statement("search", said)]

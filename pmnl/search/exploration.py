@@ -7,10 +7,10 @@ import numpy as np
 
 from pmnl.backend.work import Stopwatch
 from pmnl.search.newton import descend
-from pmnl.search.optima import SAME, Ends, ends_of, gathered
+from pmnl.search.optima import AGREEING, Ends, ends_of, gathered
 from pmnl.search.problem import MOST_BLUR, Problem, States, joined
 
-_TOLERANCE, STEPS = 1e-4, 40  # for each descent, which only has to show where it leads
+TOLERANCE, STEPS = 1e-4, 40  # for each descent, which only has to show where it leads
 # A descent is abandoned if this many times its recent gain would leave it this far above the best.
 # The margin is more than any usual interval's height, so that no part of the region is missed.
 _OPTIMISM, _MARGIN = 4.0, 10.0
@@ -19,6 +19,11 @@ _LEAST_AGREEING = 3
 _SCREENING, _DESCENDING, _USUAL_STEPS = 0.2, 0.3, 20
 _FIRST_EFFORT = 0.12  # of that screening in the first round, which is all that most fits need
 _RANKED = 128  # the best candidates, among which the most scattered are chosen
+_NUDGED = 0.3  # the share of changed coordinates that are nudged, and not drawn afresh
+_PLATEAU = 1e-9  # candidates whose values differ by less lie on one plateau
+_COLLAPSING = 0.5  # a descent that still gains so much may be falling into a spike
+# Shares of the starts that agree: enough at once, and enough in few dimensions or a second round.
+_NEARLY_ALL, _MANY = 0.8, 0.3
 
 
 class Candidates(Protocol):
@@ -59,7 +64,7 @@ def _recombined(
     widths = 10 ** generator.uniform(-1, 0.5, (len(fresh), 1))
     nudged = bases + widths * problem.sizes(bases) * generator.standard_normal(fresh.shape)
     return np.where(
-        changed, np.where(generator.random((len(fresh), 1)) < 0.3, nudged, fresh), bases
+        changed, np.where(generator.random((len(fresh), 1)) < _NUDGED, nudged, fresh), bases
     )
 
 
@@ -79,7 +84,7 @@ def screen(
         points = problem.clip(problem.inner.solve(points, generator))
     values = problem(points, 0)[0]
     order = np.argsort(values)[: np.isfinite(values).sum()]
-    order = order[np.diff(values[order], prepend=-np.inf) > 1e-9]  # one point of a plateau will do
+    order = order[np.diff(values[order], prepend=-np.inf) > _PLATEAU]
     return points[order], values[order]
 
 
@@ -114,13 +119,13 @@ def descents(
 
     def hopeless(members: np.ndarray, values: np.ndarray, gains: np.ndarray) -> np.ndarray:
         nonlocal best
-        best = min(best, values.min(where=gains < 0.5, initial=np.inf))  # not one that collapses
+        best = min(best, values.min(where=gains < _COLLAPSING, initial=np.inf))
         return (members >= spared) & ((values - _OPTIMISM * gains > best + _MARGIN) | spent())
 
     found = descend(
         problem,
         states,
-        tolerance=_TOLERANCE,
+        tolerance=TOLERANCE,
         most=STEPS,
         secants=not problem.cheap_hessian,
         hopeless=hopeless,
@@ -138,11 +143,12 @@ def descents(
 
 def _is_enough(ends: Ends, calm: int, dimension: int) -> bool:
     """`calm` counts the rounds since the best value last improved."""
-    agreeing = int((ends.values < ends.best + 5 * SAME).sum())
+    agreeing = int((ends.values < ends.best + AGREEING).sum())
     share = agreeing / len(ends.values)
     if agreeing < _LEAST_AGREEING:
         return calm >= 2 + 2 * dimension
-    return share >= 0.8 or (share >= 0.3 and (calm > 0 or dimension <= 2)) or calm >= dimension
+    is_easy = calm > 0 or dimension <= 2
+    return share >= _NEARLY_ALL or (share >= _MANY and is_easy) or calm >= dimension
 
 
 @np.errstate(all="ignore")
@@ -177,7 +183,7 @@ def explore(
             before = ends.best
             if len(states.values):
                 ends = gathered([ends, descents(problem, states, before, lambda: watch() > budget)])
-            calm = 0 if ends.best < before - 5 * SAME else calm + 1
+            calm = 0 if ends.best < before - AGREEING else calm + 1
         if _is_enough(ends, calm, dimension):
             break
     return ends

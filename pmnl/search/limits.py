@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmnl.search.newton import descend
-from pmnl.search.problem import Problem, States, noise
+from pmnl.search.problem import LARGEST, TINY, Problem, States, noise
 from pmnl.search.profiles import Goal, Trails, follow
 from pmnl.search.quantities import Axes
 from pmnl.search.springs import pull_on
-from pmnl.search.steps import equilibrated, quadratic_model
+from pmnl.search.steps import LEAST_CURVATURE, equilibrated, quadratic_model
 from pmnl.search.strides import Ending
 
 _LEVEL = 1e-9  # a change in the objective that counts as none
@@ -26,6 +26,12 @@ LOOSE = 5.0  # a standard error of so many sizes
 # A profile that leaves a plateau passes these heights at like distances. One that leaves a flat
 # stretch is a parabola, for which the first distance is a tenth of the second.
 _ONSET, _GRADUAL = np.array([1e-4, 1e-2, 1.0]), 0.3
+_NEARLY_SINGULAR = 1e-10  # a curvature at unit diagonal that leaves a direction in doubt
+_UNFINISHED = 1e-8  # a squared decrement that an ordinary minimum would not leave
+_PARABOLA = (0.003, 0.008)  # the rise at a tenth of a standard error, which should be 0.005
+_STEADY = 0.9  # a stride of this share of the one before has not shortened
+_RIGID = 1e6  # a spring that holds a coordinate within a thousandth of its distance
+_MOVED = 1e-3  # a gain after which what was cleared is suspect again
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,7 @@ class Settled:
 
 def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, float, bool]:
     """The step, the squared decrement, and whether the curvature is nowhere negative."""
-    model = quadratic_model(gradient[None], hessian[None], np.full((1, len(gradient)), 1e120))
+    model = quadratic_model(gradient[None], hessian[None], np.full((1, len(gradient)), LARGEST))
     return (model.units * model.steps)[0], float(model.decrements[0]), bool(model.convex[0])
 
 
@@ -70,7 +76,7 @@ def tangent(hessian: np.ndarray, i: int, others: np.ndarray) -> np.ndarray:
     if others.any():
         values, vectors = equilibrated(hessian[others][:, others])
         along = hessian[others, i] @ vectors
-        direction[others] = -vectors @ (along / np.maximum(np.abs(values), 1e-15))
+        direction[others] = -vectors @ (along / np.maximum(np.abs(values), LEAST_CURVATURE))
     return direction
 
 
@@ -81,13 +87,13 @@ def _suspects(problem: Problem, state: States, moving: np.ndarray) -> list[int]:
     point, gradient = state.points[0], state.gradients[0, moving]
     hessian, sizes = state.hessians[0, moving][:, moving], problem.sizes(point)[moving]
     values, vectors = equilibrated(hessian)
-    loose = np.sqrt(vectors**2 @ (1 / np.maximum(np.abs(values), 1e-18))) / sizes
+    loose = np.sqrt(vectors**2 @ (1 / np.maximum(np.abs(values), LEAST_CURVATURE / 1000))) / sizes
     # One with no curvature at all comes last, or it would get the credit for the others' drift.
-    idle = np.abs(hessian.diagonal()) < 1e-300
+    idle = np.abs(hessian.diagonal()) < TINY**2
     chosen, loose = (loose > LOOSE) | idle, np.where(idle, 0.0, loose)
     slopes = gradient @ vectors
-    lengths = slopes / np.maximum(np.abs(values), 1e-15)
-    if values[0] < 1e-10 or slopes @ lengths > 1e-8:
+    lengths = slopes / np.maximum(np.abs(values), LEAST_CURVATURE)
+    if values[0] < _NEARLY_SINGULAR or slopes @ lengths > _UNFINISHED:
         chosen[np.argmax(np.abs(vectors[:, 0]) / sizes)] = True
     # Where one coordinate grows as another shrinks towards zero, follow the one that grows.
     shrinking = problem.has_units[moving] & ((vectors @ lengths) * point[moving] > 0)
@@ -102,7 +108,7 @@ def _is_quadratic(problem: Problem, state: States, direction: np.ndarray) -> boo
         return False
     steps = np.outer([-0.1, 0.1], direction) / np.sqrt(curvature)
     rises = problem(problem.clip(state.points + steps), 0)[0] - state.values
-    return bool(((rises > 0.003) & (rises < 0.008)).all())
+    return bool(((rises > _PARABOLA[0]) & (rises < _PARABOLA[1])).all())
 
 
 def _profile(
@@ -124,7 +130,7 @@ def _leaves_gradually(problem: Problem, state: States, i: int, side: int, held: 
 def _path(problem: Problem, points: np.ndarray, i: int) -> np.ndarray | None:
     """The last three stations whose strides did not shorten."""
     strides = np.abs(np.diff(problem.warped(points)[:, i]))
-    steady = np.flatnonzero(strides[1:] > 0.9 * strides[:-1])
+    steady = np.flatnonzero(strides[1:] > _STEADY * strides[:-1])
     return points[steady[-1] : steady[-1] + 3] if len(steady) else None
 
 
@@ -134,9 +140,9 @@ def _path_back(problem: Problem, state: States, i: int, held: np.ndarray) -> np.
     points, out = [state.points[0]], state.points[0, i] - problem.centre[i]
     held = held & (np.arange(len(held)) != i)
     for target in problem.centre[i] + out * 0.5 ** (np.arange(1, 7) / 3):
-        pull = pull_on(axis, first, state.points, np.array([target]), np.array([1e6 / out**2]))
+        pull = pull_on(axis, first, state.points, np.array([target]), np.array([_RIGID / out**2]))
         state = descend(
-            problem, state, held, tolerance=1e-8, most=30, radius=30.0, pull=pull
+            problem, state, held, tolerance=_NEAR_ENOUGH, most=30, radius=30.0, pull=pull
         ).states
         points.append(state.points[0])
     return np.array(points[::-3])
@@ -204,7 +210,9 @@ def _is_carried(problem: Problem, limits: Iterable[Limit], i: int) -> bool:
     """Whether a coordinate keeps pace along the path to some limit, so that it runs away too."""
     paths = [limit.path for limit in limits if limit.path is not None]
     strides = np.array([np.diff(problem.warped(path)[:, i]) for path in paths]).reshape(-1, 2)
-    return bool(((strides[:, 1] / strides[:, 0] > 0.9) & (np.abs(strides[:, 0]) > _ABRUPT)).any())
+    return bool(
+        ((strides[:, 1] / strides[:, 0] > _STEADY) & (np.abs(strides[:, 0]) > _ABRUPT)).any()
+    )
 
 
 @np.errstate(all="ignore")
@@ -216,7 +224,7 @@ def settle(problem: Problem, state: States, most: int) -> Settled:
         if found.state is not state and not problem.cheap_hessian:
             found.state = problem.at(found.state.points)  # a station's came from secants
         descent = descend(problem, found.state, held, most=most - found.iterations)
-        if descent.states.values[0] < found.value - 1e-3:
+        if descent.states.values[0] < found.value - _MOVED:
             cleared.clear()
         found.state = state = descent.states
         found.iterations += int(descent.iterations[0])

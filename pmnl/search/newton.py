@@ -27,6 +27,12 @@ _REVIEW_STEPS = 4
 # So many sizes from the centre, a step is refused if it raises the rounding error past this.
 _OUTLYING, _HARMLESS = 9.0, 1e-5
 _WORK_OF_A_STEP = 3e-4  # seconds, for Python's part
+_WORK_OF_A_MEMBER = {0: 3e-6, 2: 3e-7, 3: 2e-10}  # seconds, by each power of the size
+# Shares of the expected gain at which a step is taken, keeps the radius, and widens it.
+_ENOUGH, _FAIR, _GOOD = 0.05, 0.25, 0.6
+_POLISHING = 1e3  # within this factor of rounding, the value can no longer judge a step
+_WORSE = 1.5  # a growth of the rounding error that counts
+_LEAST_SECANTS = 8  # updates before a Hessian is renewed, or as many as there are coordinates
 
 
 class Descent(NamedTuple):
@@ -93,7 +99,7 @@ def _outlook(problem: Problem, states: States, pull: Pull | None, now: _Members)
     if pull is not None and pull.quantities.coordinates is not None:
         weights *= pull.states.gradients == 0
     reach = np.hypot.reduce(weights * model.steps, axis=1)
-    polishing = model.convex & (model.decrements < 1e3 * noise(whole.values))
+    polishing = model.convex & (model.decrements < _POLISHING * noise(whole.values))
     return _Outlook(
         whole, model, held, weights, reach, polishing, states.hessians.diagonal(0, 1, 2)
     )
@@ -101,7 +107,9 @@ def _outlook(problem: Problem, states: States, pull: Pull | None, now: _Members)
 
 def _is_finished(view: _Outlook, now: _Members, attempt: int) -> np.ndarray:
     (_, values, *_), decrements, convex = view.whole, view.model.decrements, view.model.convex
-    finished = now.stuck | (convex & (decrements < np.maximum(now.tolerance, noise(values) / 1e3)))
+    finished = now.stuck | (
+        convex & (decrements < np.maximum(now.tolerance, noise(values) / _POLISHING))
+    )
     if (slow := convex & (decrements < _DRIFT_DECREMENT)).any():
         now.drifting = (now.drifting + 1) * (slow & (view.reach > _DRIFT_REACH))
         finished |= (now.drifting >= _DRIFT_STEPS) | (
@@ -156,7 +164,7 @@ def _loses_digits(
         before, after = problem.rounding(np.concatenate([origins[asked], points[asked]])).reshape(
             2, -1
         )
-        asked[asked] = after > np.maximum(_HARMLESS, 1.5 * before)
+        asked[asked] = after > np.maximum(_HARMLESS, _WORSE * before)
     return asked
 
 
@@ -164,7 +172,7 @@ def _adapt(
     view: _Outlook, now: _Members, gains: np.ndarray, expected: np.ndarray, taken: np.ndarray
 ) -> None:
     """Set the radius and the stretch by how well the model foretold the gain."""
-    lengths, good = np.minimum(view.reach, now.radius), gains > 0.6 * expected
+    lengths, good = np.minimum(view.reach, now.radius), gains > _GOOD * expected
     is_stretched = now.stretch > 1
     is_levelling = (
         (gains > _LEVELLING * expected) & (gains < 2 * expected) & (view.reach > _LEVELLING_REACH)
@@ -179,7 +187,7 @@ def _adapt(
         now.radius = grown
         return
     lengths = np.maximum(lengths, np.minimum(now.radius, _INNER_RADIUS))
-    fair = is_stretched | (taken & (view.polishing | (gains > 0.25 * expected)))
+    fair = is_stretched | (taken & (view.polishing | (gains > _FAIR * expected)))
     now.radius = np.where(
         taken & good, grown, np.where(fair, now.radius, lengths / (4 - 2 * taken))
     )
@@ -197,14 +205,16 @@ def _step(
     secants: bool,
 ) -> tuple[States, Pull | None]:
     points, expected = _propose(problem, view, pull, now)
-    exact = (now.stale >= max(problem.size, 8)) | (not secants)
+    exact = (now.stale >= max(problem.size, _LEAST_SECANTS)) | (not secants)
     trial = by_secants(problem, states, points, exact) if secants else problem.at(points)
     now.stale = (now.stale + 1) * ~exact if secants else now.stale
     moved, usable, values = pull and pull.at(points), trial.finite, trial.values
     if moved is not None:
         usable, values = usable & moved.states.finite, values + moved.energies
     gains = np.where(usable, view.whole.values - values, -np.inf)
-    taken = gains > np.where(view.polishing, -10 * noise(values), np.maximum(0.05 * expected, 0.0))
+    taken = gains > np.where(
+        view.polishing, -10 * noise(values), np.maximum(_ENOUGH * expected, 0.0)
+    )
     taken &= ~_loses_digits(problem, states.points, points, taken)
     _adapt(view, now, gains, expected, taken)
     if not taken.all():
@@ -277,9 +287,10 @@ def descend(
         zeros,
     )
     reviewed, attempt = never.copy(), 0
+    work = sum(factor * size**power for power, factor in _WORK_OF_A_MEMBER.items())
     while True:
         attempt += 1
-        spend(_WORK_OF_A_STEP + len(now.index) * (3e-6 + 3e-7 * size**2 + 2e-10 * size**3))
+        spend(_WORK_OF_A_STEP + len(now.index) * work)
         view = _outlook(problem, states, pull, now)
         finished, values = _is_finished(view, now, attempt), view.whole.values
         leaving = finished | (now.iterations >= (most if attempt < 3 * most + 20 else 0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmnl.search.newton import Descent
-from pmnl.search.problem import Problem
+from pmnl.search.problem import TINY, Problem
 from pmnl.search.steps import without
 
 SAME = 2e-3  # in the objective: twice what the verdict on one search allows
@@ -14,6 +14,9 @@ TIED = 1e-4  # so that the one nearer the start wins
 _ISOLATED, _SHORT = 1e-9, 0.02  # the least curvature at unit diagonal; a last step, in sizes
 _ALIKE = 0.02  # in each term of the objective, for two optima that are roughly converged
 _WITHIN_REACH = 10.0  # an unsettled search this near the best is on its way to an optimum
+AGREEING = 5 * SAME  # for searches that have only roughly converged
+_FIRM = 1e3  # in sizes: a longer standard error means that the coordinate has no effect
+_LAST_DIGIT, _NUDGES = 4e-16, 6  # a relative change of two units in the last place; how many
 
 
 class Ends(NamedTuple):
@@ -42,7 +45,7 @@ class Ends(NamedTuple):
         """A point for each of the best few values."""
         values = self.eligible
         order = np.argsort(values, kind="stable")
-        return self.points[order[np.diff(values[order], prepend=-np.inf) > 5 * SAME][:count]]
+        return self.points[order[np.diff(values[order], prepend=-np.inf) > AGREEING][:count]]
 
 
 def gathered(parts: Sequence[Ends]) -> Ends:
@@ -57,9 +60,9 @@ def ends_of(problem: Problem, found: Descent) -> Ends:
     isolated &= (np.abs(found.steps) < _SHORT * problem.sizes(points)).all(1)
     if isolated.any() and problem.size:
         own = without(hessians[isolated], held[isolated])
-        units = np.maximum(np.abs(own.diagonal(0, 1, 2)), 1e-200) ** -0.5
+        units = np.maximum(np.abs(own.diagonal(0, 1, 2)), TINY) ** -0.5
         scaled = own * units[:, None] * units[:, :, None]
-        firm = (units < 1e3 * problem.sizes(points[isolated])) | held[isolated]
+        firm = (units < _FIRM * problem.sizes(points[isolated])) | held[isolated]
         isolated[isolated] = (np.linalg.eigvalsh(scaled)[:, 0] > _ISOLATED) & firm.all(1)
     values = np.where(finite, values, np.inf)
     degenerate = problem.degenerate(points, found.settled) & finite
@@ -97,7 +100,7 @@ def levels(values: np.ndarray, blur: float = 0.0) -> np.ndarray:
 
 def blur_at(problem: Problem, point: np.ndarray) -> float:
     """How far a point's last digits move its value, which matters on data with little noise."""
-    nudges = 1 + 4e-16 * np.sin(np.outer(np.arange(6), 1 + np.arange(len(point)) ** 2))
+    nudges = 1 + _LAST_DIGIT * np.sin(np.outer(np.arange(_NUDGES), 1 + np.arange(len(point)) ** 2))
     return float(np.nan_to_num(3 * np.ptp(problem(problem.clip(point * nudges), 0)[0]), posinf=0.0))
 
 

@@ -18,6 +18,10 @@ Function = Callable[[np.ndarray, int], list[np.ndarray]]
 LARGEST_LOG, LARGEST = 300.0, 1e120
 MOST_BLUR = 1e-3  # a value with more rounding error than this is no evidence
 _WORK_AT_ONCE = 0.25  # seconds between chances to report progress, or to be interrupted
+TINY = 1e-150  # keeps a scale from being 0, and its square from underflowing
+_LEAST_WORK = 1e-5  # seconds, for an evaluation that reports none
+_RELATIVE_NOISE, _CANCELLED = 1e-13, 100.0  # of a sum of many terms; the size of those that cancel
+_SMALL_MATRICES = range(21, 1000)  # sizes for which BLAS starts threads that do not pay
 
 
 class OutOfWorkError(Exception):
@@ -183,7 +187,7 @@ class Problem:
             self.watch()
             piece, watch = points[done : done + (self._at_once or 1)], Stopwatch()
             pieces.append(self.function(piece, order))
-            self._at_once = self._at_once or 1 + int(_WORK_AT_ONCE / (watch() + 1e-5))
+            self._at_once = self._at_once or 1 + int(_WORK_AT_ONCE / (watch() + _LEAST_WORK))
             done += len(piece)
         if len(pieces) == 1:
             return pieces[0]
@@ -211,9 +215,9 @@ class Problem:
 
 def noise(values: Any) -> Any:
     """A change in the objective that rounding could explain."""
-    return 1e-13 * (abs(values) + 100)
+    return _RELATIVE_NOISE * (abs(values) + _CANCELLED)
 
 
 def single_threaded_blas(size: int) -> AbstractContextManager:
     """BLAS starts threads for matrices too small to gain, and they spin if the cores are busy."""
-    return blas().limit(limits=1) if 20 < size < 1000 else nullcontext()
+    return blas().limit(limits=1) if size in _SMALL_MATRICES else nullcontext()

@@ -20,6 +20,11 @@ _SPRING = 300.0
 _MOST_STATIONS, _STEPS_TO_A_STATION = 150, 16
 _NEARBY = 2.0  # in sizes; so near its origin, a station cannot have lost many more digits
 _LAST = 0.2  # of the height; this near the level, a station is found to the full precision
+_PRECISION = 1e-3  # of the height, where none is asked; also the least height that counts
+_FINEST = 1e-12  # a share of a quantity's size that rounding still resolves
+# Shares of the longest first stride, where the model promises nothing: the least, and the most.
+_SHORTEST, _CAUTIOUS = 1e-9, 1e-3
+_CLOSE = 1e-2  # of the height: a decrement so small that the model's last step can be trusted
 
 
 class Goal(NamedTuple):
@@ -93,7 +98,7 @@ def _rulers(
     sizes = np.maximum(sizes, scales)
     sizes = np.where(is_log | (sizes == 0), 1.0, sizes)
     least = np.clip(
-        np.hypot.reduce(pulled.gradients * problem.typical, axis=1), 1e-12 * sizes, sizes
+        np.hypot.reduce(pulled.gradients * problem.typical, axis=1), _FINEST * sizes, sizes
     )
     # A logarithm has no natural zero but where it began.
     return (
@@ -125,7 +130,7 @@ def _begin(
     strides = np.where(
         reach > 0,
         np.minimum(reach, longest),
-        np.fmin(0.1 * np.abs(reach) + 1e-9 * longest, 1e-3 * longest),
+        np.fmin(0.1 * np.abs(reach) + _SHORTEST * longest, _CAUTIOUS * longest),
     )
     ahead = np.minimum(known - places, 4 * longest)
     strides = np.where(ahead > 0, np.maximum(ahead, 0.1 * strides), strides)
@@ -166,7 +171,9 @@ def _stations(
     states, pulled = found.states, found.pulled
     assert pulled is not None
     # What a last short step would have changed needs no evaluation.
-    close = found.settled & found.convex & (found.decrements < 1e-2 * np.maximum(heights, 1e-3))
+    close = (
+        found.settled & found.convex & (found.decrements < _CLOSE * np.maximum(heights, _PRECISION))
+    )
     shifts, gaps = (
         np.where(close, (pulled.gradients * found.steps).sum(1), 0.0),
         pull.targets - pulled.values,
@@ -223,7 +230,7 @@ def follow(
     log, residuals, precision = (
         [(origins, np.arange(len(which)))],
         0 * origins.points,
-        goal.precision or 1e-3,
+        goal.precision or _PRECISION,
     )
     for _ in range(_MOST_STATIONS):
         at = np.array([k for k, member in enumerate(members) if member.ending is None], int)

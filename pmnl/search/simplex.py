@@ -5,6 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 _RESTARTS = 60
+# For one run: its tolerances in standard errors and in the objective, and its evaluations for each
+# dimension. Then the least gain that makes it worth another.
+_NEAR, _LEVEL, _EVALUATIONS, _GAIN = 1e-6, 1e-9, 1000, 1e-8
 
 
 def simplex_search(
@@ -26,9 +29,9 @@ def simplex_search(
             return np.inf if np.isnan(found) else found
 
         options = {"initial_simplex": np.eye(size + 1, size) / 3**calm, "adaptive": size > 2}
-        options |= {"xatol": 1e-6, "fatol": 1e-9, "maxfev": 1000 * size}
+        options |= {"xatol": _NEAR, "fatol": _LEVEL, "maxfev": _EVALUATIONS * size}
         result = minimize(height, np.zeros(size), method="Nelder-Mead", options=options)
-        calm = calm + 1 if result.fun > value - 1e-8 else 0
+        calm = calm + 1 if result.fun > value - _GAIN else 0
         if result.fun < value:
             point, value = point + turned @ result.x, float(result.fun)
         if calm == patience:

@@ -7,6 +7,8 @@ import numpy as np
 from pmnl.search.problem import Problem, States
 from pmnl.search.quantities import Quantities
 
+_PREFERRED = 1e12  # the weight of a coordinate that is solved for, so that it alone counts
+
 
 class Pull(NamedTuple):
     """For each member, a penalty of ``stiffness * (q - target)**2 / 2`` on quantity `which`.
@@ -40,7 +42,7 @@ class Pull(NamedTuple):
             # The force that the spring will have once relaxed is the one that balances the
             # gradient, which it does exactly in the coordinates that are solved for.
             curvatures = np.abs(states.hessians.diagonal(0, 1, 2)) + problem.sizes(points) ** -2
-            weights = slopes * np.where(problem.solved, 1e12, 1.0) / curvatures
+            weights = slopes * np.where(problem.solved, _PREFERRED, 1.0) / curvatures
             weights[problem.pressed(points, states.gradients)] = 0.0
             balancing = (weights * states.gradients).sum(1) / (weights * slopes).sum(1)
             hessians -= np.where(np.isfinite(balancing), balancing, 0.0)[:, None, None] * bends

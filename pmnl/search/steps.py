@@ -4,20 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmnl.search.problem import Problem, States
+from pmnl.search.problem import TINY, Problem, States
 
 # At unit diagonal: the least curvature that can be told from rounding; the most negative that
 # rounding explains; and the least pivot at which a Cholesky factor is accurate.
 LEAST_CURVATURE, _ROUNDED_NEGATIVE, _FIRM_PIVOT = 1e-15, -1e-11, 1e-4
 _SADDLE, _SADDLE_SLOPE = -1e-7, 0.3  # below that curvature, leave as if by this slope
 _IDLE = 1e-30  # a root of the curvature for each size, under which a coordinate has no effect
+_HUGE, _MOST_DAMPING = 1e100, 1e200  # entries past these would overflow in a factorisation
+_EXCESS = 0.3  # by which a step may pass its radius, which is itself only a guess
 
 
 def equilibrated(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues of one Hessian scaled to unit diagonal, and its eigenvectors scaled back."""
     diagonal = np.sqrt(np.abs(hessian.diagonal()))
-    diagonal[diagonal < 1e-150] = 1.0
-    values, vectors = np.linalg.eigh(np.clip(hessian / diagonal / diagonal[:, None], -1e100, 1e100))
+    diagonal[diagonal < TINY] = 1.0
+    values, vectors = np.linalg.eigh(np.clip(hessian / diagonal / diagonal[:, None], -_HUGE, _HUGE))
     return values, vectors / diagonal[:, None]
 
 
@@ -59,7 +61,7 @@ def quadratic_model(gradients: np.ndarray, hessians: np.ndarray, sizes: np.ndarr
         steps = -_times(inverses, slopes)
         decrements = -(steps * slopes).sum(1)
     else:
-        values, vectors = np.linalg.eigh(np.nan_to_num(matrices).clip(-1e100, 1e100))
+        values, vectors = np.linalg.eigh(np.nan_to_num(matrices).clip(-_HUGE, _HUGE))
         along, convex = (slopes[:, None] @ vectors)[:, 0], values[:, 0] > _ROUNDED_NEGATIVE
         # At a saddle, as where two terms of a sum are alike, the slope shows no way down.
         least = _SADDLE_SLOPE * np.sqrt(np.where(values[:, 0] < _SADDLE, -values[:, 0], 0.0))
@@ -85,20 +87,20 @@ def bounded_steps(model: Model, weights: np.ndarray, radii: np.ndarray) -> np.nd
         pulls = squares * steps
         lengths = (pulls * steps).sum(1)
         excess = np.maximum(np.sqrt(lengths) / radii - 1, 0.0)
-        if not excess.max() > 0.3:
+        if not excess.max() > _EXCESS:
             break
         rates = (pulls * _times(inverses, pulls)).sum(1)
         shifts = shifts + np.where(rates > 0, lengths / rates * excess, 0.0)
         damped = model.matrices.copy()
         diagonals = damped.reshape(count, -1)[:, :: size + 1]
-        diagonals += np.fmin(shifts[:, None] * squares, 1e200) + LEAST_CURVATURE * diagonals
+        diagonals += np.fmin(shifts[:, None] * squares, _MOST_DAMPING) + LEAST_CURVATURE * diagonals
         try:
             inverses = np.linalg.inv(damped)
         except np.linalg.LinAlgError:
             break
         steps = -_times(inverses, model.slopes)
     lengths = np.sqrt((squares * steps * steps).sum(1))
-    return steps * np.minimum(1.0, 1.3 * radii / lengths)[:, None]
+    return steps * np.minimum(1.0, (1 + _EXCESS) * radii / lengths)[:, None]
 
 
 def model_in_box(

@@ -20,6 +20,17 @@ _BRINK = 50.0  # least sizes; a coordinate so far out when another nearly overfl
 _SMALL_CHANGE = 0.02  # of what is left of the height
 _PATIENCE = 3  # stations before a place where the profile was too high is tried again
 _MOST_IDLE = 40  # stations in a row that get no further
+_SLIGHT = 1e-3  # a share of the height, or of the way travelled, that counts as none
+# Shares of a step. A station that gets less far is stuck, or has lost its way; and one this near a
+# place that was too high has passed it.
+_STUCK, _LOST, _PASSED = 0.2, 0.01, 0.05
+_SHORTEST = 1e-7  # in the quantity's scale: strides have met a jump; at a tenth of it, an edge
+_EXTRAPOLATED = 0.03  # of the last strides: how far Newton's last step may be trusted
+_OUTWARD = 1.2  # a growth in extremity that shows a coordinate on its way to overflow
+_CLEAR = 0.1  # of the height: slack that leaves no doubt about an origin at the brink
+_STRIDING, _LOG_STRIDE = 0.3, 0.5  # a long stride: as a share of the way, and for a logarithm
+_NO_CHANGE, _LEVELLING = 1e-7, 0.8  # in the objective; a ratio of changes that is dying away
+_GROWTH = {2: 8.0, 6: 4.0, math.inf: 2.0}  # of the stride, if a station took at most so many steps
 
 
 class Ending(IntEnum):
@@ -87,7 +98,8 @@ class Strides:
         elif self._is_endless:
             self.ending = Ending.OPEN
         elif (
-            self._is_at_brink(0.0, 0.1) and self.first - self.ruler.zero > _BRINK * self.ruler.least
+            self._is_at_brink(0.0, _CLEAR)
+            and self.first - self.ruler.zero > _BRINK * self.ruler.least
         ):
             self.ending = Ending.OPEN if self.ruler.edge < math.inf else None
 
@@ -109,7 +121,7 @@ class Strides:
     def _to_level(self) -> float:
         """The distance to the level, if the profile's root were straight."""
         rise, slope = self.here.value - self.floor, self.here.slope
-        if slope > 0 and rise > 1e-3 * self.height:
+        if slope > 0 and rise > _SLIGHT * self.height:
             return 2 * (math.sqrt(self.height * rise) - rise) / slope
         return math.inf
 
@@ -138,9 +150,9 @@ class Strides:
             excess -= 5 * found.error
             if excess > 0 and not is_blurred and (is_onward or self._failures > 3):
                 self.ending = Ending.CLOSED
-        is_short = found.place <= self.known + 1e-3 * abs(self.known - self.first)
+        is_short = found.place <= self.known + _SLIGHT * abs(self.known - self.first)
         began_above = self.slack < 0 and self._behind == -math.inf
-        if (is_short and found.settled and excess > -1e-3 * self.height) or (
+        if (is_short and found.settled and excess > -_SLIGHT * self.height) or (
             began_above and excess > 0
         ):
             self.ending = Ending.ABANDONED
@@ -158,9 +170,12 @@ class Strides:
     def _retreat(self, step: float, found: Station, is_blurred: bool) -> None:
         """The station was too high, or not to be believed. It may only have lost its way."""
         moved, share = found.place - self.here.place, 0.3
-        moved = moved if 0.01 * step < moved < step else abs(step)
+        moved = moved if _LOST * step < moved < step else abs(step)
         inner = math.sqrt(max(self.here.value - self.floor, 0.0))
-        if found.value - self.floor > 1.000001 * max(self.height, inner**2) and not is_blurred:
+        if (
+            found.value - self.floor > (1 + _SLIGHT**2) * max(self.height, inner**2)
+            and not is_blurred
+        ):
             share = (math.sqrt(self.height) - inner) / (math.sqrt(found.value - self.floor) - inner)
         self.stride = moved * min(max(share, 0.25), 0.5 if self._failures else 0.9)
         self.length = min(self.length, 2 * self.stride)
@@ -169,8 +184,8 @@ class Strides:
         is_out = self.here.place - self.first > self.ruler.size or self._is_very_far
         if self._blurred > (1 if is_out else 3):
             self.ending = Ending.OPEN if is_out or not self.precision else Ending.FAILED
-        elif self.stride < 1e-7 * min(
-            self.scale, self.here.place - self.first + self.ruler.size / 1e3
+        elif self.stride < _SHORTEST * min(
+            self.scale, self.here.place - self.first + _SLIGHT * self.ruler.size
         ):
             # Where the objective jumps over its level, the region ends all the same.
             self.ending = Ending.OPEN if self._is_very_far else Ending.CLOSED
@@ -179,7 +194,7 @@ class Strides:
         before, moved = self.here, found.place - self.here.place
         if self.slack >= 0:
             self._behind = min(before.place, found.place)
-        is_stuck = step > 0 and moved < 0.2 * step
+        is_stuck = step > 0 and moved < _STUCK * step
         self.here = found._replace(slope=found.slope if found.settled and not is_stuck else 0.0)
         self.floor = min(self.floor, found.value)
         self.end = found.place if self.slack >= 0 else self.end
@@ -187,15 +202,15 @@ class Strides:
             self.ending = Ending.EDGE
         elif self.precision and found.settled and abs(self.slack) < self.precision * self.height:
             distance = self._to_level()
-            if abs(distance) < 0.03 * (min(abs(moved), 10 * self.length) + self.length):
+            if abs(distance) < _EXTRAPOLATED * (min(abs(moved), 10 * self.length) + self.length):
                 self.ending, self.end = Ending.CLOSED, min(found.place + distance, self.ruler.edge)
         if self.ending is not None:
             return
-        self._idle *= not moved > 1e-3 * (found.place - self.first)
+        self._idle *= not moved > _SLIGHT * (found.place - self.first)
         self._plan(step, moved, is_stuck)
         if self.slack > 0 and self._is_open(before, is_stuck):
             self.ending = Ending.OPEN
-        elif is_stuck and self.stride < 1e-8 * min(
+        elif is_stuck and self.stride < _SHORTEST / 10 * min(
             self.scale, abs(found.place - self.first) + self.ruler.size / 10
         ):
             self.ending = Ending.EDGE
@@ -203,10 +218,10 @@ class Strides:
     def _plan(self, step: float, moved: float, is_stuck: bool) -> None:
         """Lengthen the stride as far as the last station was easy to find."""
         here = self.here
-        if here.place >= self._ceiling - 0.05 * abs(step):
+        if here.place >= self._ceiling - _PASSED * abs(step):
             self._ceiling = math.inf
         self._patience, self._failures = self._patience - 1, 0
-        growth = 8.0 if here.iterations <= 2 else 4.0 if here.iterations <= 6 else 2.0
+        growth = next(factor for most, factor in _GROWTH.items() if here.iterations <= most)
         growth = growth if self.precision else 4.0
         growth = 1.0 if not here.settled else min(growth, 2.5) if self.ruler.is_log else growth
         if is_stuck:
@@ -242,17 +257,20 @@ class Strides:
             return is_far and self._stuck > 1 and not here.settled
         if self._is_endless:
             return True
-        is_at_brink = self._is_at_brink(1.2 * before.extremity, 1e-3)
+        is_at_brink = self._is_at_brink(_OUTWARD * before.extremity, _SLIGHT)
         if is_at_brink and out > 0 and self._to_level() > 10 * moved:
             return True
-        change, is_striding = abs(here.value - before.value), moved > 0.3 * min(travelled, abs(out))
-        if change > 1e-7 or self._change > 1e-7:
-            self._is_levelling = change < 0.8 * self._change
+        change, is_striding = (
+            abs(here.value - before.value),
+            moved > _STRIDING * min(travelled, abs(out)),
+        )
+        if max(change, self._change) > _NO_CHANGE:
+            self._is_levelling = change < _LEVELLING * self._change
         self._change = change
         is_small = change < (
             _SMALL_CHANGE * self.slack if self.precision else self.height + noise(here.value)
         )
-        is_beyond = self._is_very_far and (moved > 0.5 if is_log else is_striding)
+        is_beyond = self._is_very_far and (moved > _LOG_STRIDE if is_log else is_striding)
         is_level = is_small and ((is_far and is_striding and self._is_levelling) or is_beyond)
         self._level = (self._level + 1) * is_level
         return self._level > (1 if self.precision else 0)

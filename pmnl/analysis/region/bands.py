@@ -16,9 +16,9 @@ from pmnl.analysis.wald import Wald
 from pmnl.backend.work import Stopwatch
 from pmnl.outcomes.curves import Curve, Function
 from pmnl.outcomes.predictive import Predictive
-from pmnl.search.problem import OutOfWorkError
-from pmnl.search.ranges import Witnesses
-from pmnl.search.region import Region
+from pmnl.search.problem import LARGEST, OutOfWorkError, noise
+from pmnl.search.region.ranges import Witnesses
+from pmnl.search.region.survey import Region
 
 _FEW_ROWS = 40
 # The share of a band's width within which a stand-in must agree: for a few rows, and for many. The
@@ -32,6 +32,7 @@ _ROUGHLY = 0.01  # of the height, by which a witness may lie outside
 _WIDEST_RADIUS = 7.0  # standard errors; beyond it a normal's tail rounds to 0
 _ANGLES = 9  # ways to share the threshold between the curve and the noise
 _NUMBERS_AT_ONCE = 2**20
+_LEEWAY = 1.04  # times its share of the height, at which a rough end may lie
 
 
 class Band(NamedTuple):
@@ -219,9 +220,9 @@ def observation_band(
         )
         points = np.concatenate([region.points, found.points.reshape(-1, len(profiled.point))])
         rises = np.maximum(region.problem(points, 0)[0] - region.floor, 0.0)
-    allowed = (
-        rises <= region.height * np.append(0.0, np.minimum(1.04 * shares, 1.0))[:, None] + 1e-9
-    )
+    allowed = rises <= region.height * np.append(0.0, np.minimum(_LEEWAY * shares, 1.0))[
+        :, None
+    ] + noise(region.floor)
     levels = ndtr(
         np.minimum(
             profiled.threshold.radius(np.maximum(region.height - rises, 0.0)), _WIDEST_RADIUS
@@ -232,7 +233,7 @@ def observation_band(
     for span in (slice(k, k + step) for k in range(0, function.count, step)):
         means = rows(points[:, None], inverse[span], 0)[0]
         for k, side in enumerate((-1, 1)):
-            scores = np.nan_to_num(side * means, nan=-np.inf, neginf=-1e300)
+            scores = np.nan_to_num(side * means, nan=-np.inf, neginf=-LARGEST)
             best = np.array([np.where(own[:, None], scores, -np.inf).argmax(0) for own in allowed])
             quantiles = predictive.part(span).quantile(
                 natural[:, best], 0.5 + side * (levels[best] - 0.5)

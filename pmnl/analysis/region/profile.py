@@ -27,16 +27,17 @@ from pmnl.estimators.adaptors.problems import problem_of
 from pmnl.estimators.base import Optimum
 from pmnl.likelihood.density import in_coordinates
 from pmnl.progress import progress
-from pmnl.search.curves import trace
 from pmnl.search.limits import LOOSE
 from pmnl.search.problem import OutOfWorkError, Problem, single_threaded_blas
 from pmnl.search.quantities import Axes, Quantities
-from pmnl.search.ranges import BetterOptimumError, Ranges
-from pmnl.search.region import Region
+from pmnl.search.region.curves import trace
+from pmnl.search.region.ranges import BetterOptimumError, Ranges
+from pmnl.search.region.survey import Region
 from pmnl.search.strides import Ending
 
 _LOOSE_LOG = 1.5  # a logarithm's standard error at which Wald's interval spans a factor of 360
 _PRIORS = 0.5  # the share of the rise past which an end owes more to the prior than to the data
+_PERFECT = 1e-9  # a correlation this near to ±1 is there
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,7 +171,7 @@ class Profiled(Wald):
             if at_box and target.element in self.coordinates.elements:
                 (at,) = np.flatnonzero(self.coordinates.elements == target.element)
                 at_box = found.values[k] == region.problem.box[k][at]
-            tolerance = 1e-9 if target.range == CORRELATION else 0.0
+            tolerance = _PERFECT if target.range == CORRELATION else 0.0
             if (
                 at_box
                 or found.endings[k] == Ending.OPEN

@@ -23,6 +23,8 @@ from pmnl.search.steps import equilibrated
 
 _CORNERED = ("abs", "sign", "maximum", "minimum")
 _MOST_COORDINATES = 30
+_SINGULAR = 1e-12  # information at unit diagonal that gives no standard error
+_GAIN = 1e-7  # under it, another round of the simplex is not worth while
 
 
 def _has_kinks(expressions: Iterable[Expr]) -> bool:
@@ -52,7 +54,7 @@ def _root(objective: Objective, point: np.ndarray) -> np.ndarray | None:
     if not np.isfinite(information).all():
         return None
     values, vectors = equilibrated(information)
-    return vectors / np.sqrt(values) if values[0] > 1e-12 else None
+    return vectors / np.sqrt(values) if values[0] > _SINGULAR else None
 
 
 def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
@@ -75,7 +77,7 @@ def across_kinks(optimum: Optimum, problem: Problem) -> Optimum:
         before, value = value, height(point)
         if problem.rounding(point[None])[0] > MOST_BLUR:
             break  # the steps that rounding makes are no kinks
-        if value > before - 1e-7 and ((problem.lower < point) & (point < problem.upper)).all():
+        if value > before - _GAIN and ((problem.lower < point) & (point < problem.upper)).all():
             return replace(
                 optimum,
                 point=point,

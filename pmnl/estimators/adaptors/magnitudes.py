@@ -26,6 +26,8 @@ _POWERS = {"negate": 1.0, "abs": 1.0, "square": 2.0, "sqrt": 0.5}
 # The logarithm of a size, as a sum of unknowns and known numbers with these coefficients. A key is
 # a coordinate, a column with whether its size or its spread is meant, or None for the number 1.
 Form = dict[int | tuple[Expr, bool] | None, float]
+_CONSTANT = 1e-12  # a column's spread, as a share of its size, that is only rounding
+_UNKNOWN = 0.9  # a size that owes this share to the start value is not known from the data
 
 
 def _mix(*pairs: tuple[float, Form | None]) -> Form | None:
@@ -210,7 +212,7 @@ def magnitudes(objective: Objective, start: np.ndarray, effects: float = 0.0) ->
         sizes = np.where(sizes > 0, sizes, 1.0)
         numbers.append(
             np.log(
-                np.column_stack([sizes, np.where(spreads > 1e-12 * sizes, spreads, sizes)])
+                np.column_stack([sizes, np.where(spreads > _CONSTANT * sizes, spreads, sizes)])
             ).ravel()
         )
         for k, column, is_log, mirrored in analysis.locations:
@@ -221,6 +223,6 @@ def magnitudes(objective: Objective, start: np.ndarray, effects: float = 0.0) ->
             if len(places) > 1 and (is_log or not logged[k]):
                 locations.setdefault(k, places)
     starts = np.where(logged, start, np.log(np.where(start == 0, 1.0, np.abs(start))))
-    known = (solution[:, -size:].diagonal() < 0.9) & (logged | has_units) if size else logged
+    known = (solution[:, -size:].diagonal() < _UNKNOWN) & (logged | has_units) if size else logged
     logs = solution @ np.concatenate([*numbers, starts])
     return Magnitudes(np.where(known, logs, starts), logged, known, locations)

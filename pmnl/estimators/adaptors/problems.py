@@ -9,7 +9,7 @@ from pmnl.estimators.adaptors.rounding import rounding_error
 from pmnl.estimators.adaptors.separable import separable
 from pmnl.estimators.adaptors.spikes import collapsed
 from pmnl.likelihood.objective import Objective
-from pmnl.search.problem import Problem
+from pmnl.search.problem import TINY, Problem
 
 _SMALL = 0.1  # of a coordinate's expected size: the least against which its steps are measured
 
@@ -56,5 +56,5 @@ def scaled_problem(
     if (unscaled := typical == 0).any():
         # One that starts at 0 is scaled by the step that shifts the fit by its own noise.
         curvature = np.abs(objective(start)[2].diagonal()) / objective.dm.nobs
-        typical[unscaled] = np.where(curvature > 1e-200, curvature**-0.5, 1.0)[unscaled]
+        typical[unscaled] = np.where(curvature > TINY, curvature**-0.5, 1.0)[unscaled]
     return problem_of(objective, centre, np.where(typical > 0, typical, 1.0))

@@ -15,8 +15,8 @@ from pmnl.errors import listing
 from pmnl.estimators.base import Optimum
 from pmnl.findings import fault
 from pmnl.likelihood.objective import Objective
-from pmnl.search.problem import Problem, States
-from pmnl.search.steps import equilibrated
+from pmnl.search.problem import TINY, Problem, States
+from pmnl.search.steps import LEAST_CURVATURE, equilibrated
 
 # A weight is determined if, given those before it, its standard error is under ten times its size
 # and its curvature is more than rounding.
@@ -24,6 +24,7 @@ _DETERMINED, _ROUNDING = 0.01, 1e-9
 # The weights may mimic a parameter if they leave it less than this share of its curvature, and do
 # if they leave less than this share of its derivatives.
 _SUSPECT, _MIMICKED = 0.1, 1e-5
+_DEPENDENT = 1e-11  # a relative singular value of the scores that is only rounding
 
 
 def _eliminate(hessian: np.ndarray, among: np.ndarray, floor: np.ndarray) -> np.ndarray:
@@ -59,11 +60,11 @@ def _mimicked(objective: Objective, point: np.ndarray, suspects: np.ndarray) -> 
     scores = np.array(
         [f(np.append(point, generator.normal(size=extra)), 1)[1][:size] for f in functions]
     )
-    lengths = np.linalg.norm(scores, axis=0) + 1e-150
+    lengths = np.linalg.norm(scores, axis=0) + TINY
     scores /= lengths
     for k in np.flatnonzero(suspects & bare).tolist():
         direction = np.eye(len(point))[k]
-        direction[basis] = -np.linalg.lstsq(scores[:, basis], scores[:, k], rcond=1e-11)[0]
+        direction[basis] = -np.linalg.lstsq(scores[:, basis], scores[:, k], rcond=_DEPENDENT)[0]
         if np.linalg.norm(scores @ direction) < _MIMICKED:
             direction[np.abs(direction) < _MIMICKED] = 0.0
             found[k] = direction / lengths * lengths[k]
@@ -92,7 +93,9 @@ def release(optimum: Optimum, problem: Problem, state: States, spent: bool) -> O
     if np.isnan(optimum.root).any():
         return optimum
     sizes, curvature = problem.sizes(point), np.abs(hessian.diagonal())
-    floor = np.where(weights, _ROUNDING * curvature + _DETERMINED / sizes**2, 1e-15 * curvature)
+    floor = np.where(
+        weights, _ROUNDING * curvature + _DETERMINED / sizes**2, LEAST_CURVATURE * curvature
+    )
     others, rest = optimum.root.any(axis=1), hessian.copy()
     _eliminate(rest, weights, floor)
     mimicked = _mimicked(objective, point, others & (rest.diagonal() < _SUSPECT * curvature))

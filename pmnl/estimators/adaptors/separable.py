@@ -27,13 +27,16 @@ from pmnl.backend.expressions import (
 from pmnl.backend.program import program
 from pmnl.likelihood.objective import Objective
 from pmnl.outcomes.terms import Term
-from pmnl.search.problem import LARGEST, Spring
+from pmnl.search.problem import LARGEST, TINY, Spring
 
 # Past these, the solves would cost more than the evaluations that they save.
 _MOST_LINEAR, _MOST_ROWS, _MOST_COORDINATES = 12, 5000, 60
 _DEPENDENT = 1e-10  # the share of a column that the others must leave, or only rounding is left
 _EXACT = 4 * np.finfo(float).eps  # residuals of this share of the data are rounding
 _NUMBERS_AT_ONCE = 2**16
+_LEAST_DRAW = 1e-3  # added to a uniform draw, so that no row's emphasis passes a million
+_TANGENT = 0.5  # a relative change of the mean, past which its tangent is no guide
+_LEAST_SIZE = 1e-12  # of the largest value, so that a zero gets a finite weight
 
 
 def _is_affine(centres: Iterable[Expr], sources: set[Expr]) -> bool:
@@ -110,7 +113,7 @@ def _least_squares(
     count = len(columns)
     if held.any():
         target = target - np.where(held[..., None], kept[..., None] * columns, 0.0).sum(0)
-    sizes = np.maximum(np.abs(columns).max(2), 1e-300)
+    sizes = np.maximum(np.abs(columns).max(2), TINY**2)
     rest = np.concatenate([columns / sizes[..., None], target[None]])
     couplings, skipped = [], held.copy()
     for k in range(count):
@@ -160,7 +163,7 @@ class Separable:
         self._weights = np.concatenate(weights)
         self._values = np.concatenate(values) * self._weights
         self.observations = len(self._values)
-        self._least = _EXACT * np.sqrt(np.mean(self._values**2)) + 1e-150
+        self._least = _EXACT * np.sqrt(np.mean(self._values**2)) + TINY
         self.is_least_squares = form.sd is not None and not any(inside)
         is_exact = self.is_least_squares and not objective.priors
         self._scale = form.scale if self.is_least_squares else None
@@ -238,7 +241,7 @@ class Separable:
             batch, emphasis = points[first : first + step], None
             if generator is not None and not self.is_least_squares:
                 emphasis = np.ones((len(batch), len(self._values)))
-                emphasis[1::4] = (1e-3 + generator.random(emphasis[1::4].shape)) ** -2
+                emphasis[1::4] = (_LEAST_DRAW + generator.random(emphasis[1::4].shape)) ** -2
             parts.append(self._fit(batch, self._values, emphasis=emphasis))
         return np.concatenate(parts)
 
@@ -263,8 +266,7 @@ class Separable:
         means, changes = self._rows(
             self._tangents, np.concatenate([origins, points - origins], axis=1)
         )
-        # Where the mean itself changes much, its tangent is no guide.
-        level = ((changes * changes).sum(1) < 0.25 * (means * means).sum(1))[:, None]
+        level = ((changes * changes).sum(1) < _TANGENT**2 * (means * means).sum(1))[:, None]
         if spring is not None:  # as stiff beside the weighted means as it is beside the objective
             natural = np.where(self._form.logged, 1.0, origins[:, self._form.linear])
             information = (np.abs(spring.curvatures[:, self._form.linear]) * natural**2).sum(1)
@@ -296,7 +298,7 @@ def _weights(term: Term, values: np.ndarray, is_relative: bool) -> np.ndarray:
     if outcome.discrete:
         return (sizes + 1) ** -0.5
     if is_relative or outcome.has_relative_errors:
-        return 1 / np.maximum(sizes, 1e-12 * sizes.max() + 1e-300)
+        return 1 / np.maximum(sizes, _LEAST_SIZE * sizes.max() + TINY**2)
     return np.full(len(values), 1 / (np.std(values) or 1.0))
 
 

@@ -14,12 +14,13 @@ from pmnl.likelihood.prior_draws import draw_prior, proper_prior
 from pmnl.parameters.base import as_numbers
 
 _NEAREST, _FARTHEST = 0.2, 1.5
+_INSIDE = 1e-3  # of a slice, so that no quantile is infinite
 
 
 def _hypercube(count: int, size: int, generator: np.random.Generator) -> np.ndarray:
     """Uniform points, one in each of `count` slices along every axis."""
     slices = generator.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
-    return (slices + generator.uniform(1e-3, 1 - 1e-3, (count, size))) / count
+    return (slices + generator.uniform(_INSIDE, 1 - _INSIDE, (count, size))) / count
 
 
 def _ranges(objective: Objective, ranges: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:

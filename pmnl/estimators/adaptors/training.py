@@ -17,6 +17,7 @@ from pmnl.search.problem import Problem, States, noise
 # coordinate, counting at least 20. A weight that fits only noise gains a thousand times as much.
 _WINDOW, _LEVELLED = 100, 5e-4
 _NEWTON_STEPS, _NEWTON_GAIN = 10, 0.1
+_DECREASE, _CURVATURE = 1e-4, 0.9  # the usual constants of the Wolfe conditions
 
 
 class _Place(NamedTuple):
@@ -32,9 +33,11 @@ def _line_search(problem: Problem, place: _Place, step: np.ndarray) -> _Place:
         point = problem.clip(place.point + length * step)
         (value,), (gradient,) = problem(point[None], 1)
         expected = place.gradient @ (point - place.point)
-        if value < place.value + 1e-4 * min(expected, 0.0) and np.isfinite(value + gradient.sum()):
+        if value < place.value + _DECREASE * min(expected, 0.0) and np.isfinite(
+            value + gradient.sum()
+        ):
             best, short = _Place(point, float(value), gradient), length
-            if gradient @ (point - place.point) >= 0.9 * expected:
+            if gradient @ (point - place.point) >= _CURVATURE * expected:
                 break
         else:
             long = length

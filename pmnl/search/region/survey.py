@@ -8,11 +8,11 @@ from pmnl.backend.work import Stopwatch
 from pmnl.search.exploration import Candidates, descents, plan_for, scattered, screen
 from pmnl.search.limits import Limit
 from pmnl.search.newton import descend
-from pmnl.search.optima import SAME, Optima, classify, distances, ends_of, gathered
+from pmnl.search.optima import AGREEING, Optima, classify, distances, ends_of, gathered
 from pmnl.search.problem import MOST_BLUR, Problem, States
 from pmnl.search.quantities import Axes, Quantities
-from pmnl.search.ranges import Ranges, RangeSearch, Witnesses, check_floor
 from pmnl.search.reach import reaches
+from pmnl.search.region.ranges import Ranges, RangeSearch, Witnesses, check_floor
 from pmnl.search.strides import Ending
 
 CHEAP = 2e-3  # seconds of work in one evaluation, under which no evidence is spared
@@ -24,6 +24,7 @@ _FINE, _COSTLY, _ROUGH = 1e-3, 1e-2, 3e-2
 _ROUNDS = 5  # of following witnesses that lie beyond an end
 _SCOUTED = 3.0  # heights, under which a candidate may lead to another part of the region
 _SCOUTED_AT_MOST = 128
+_WORK_OF_A_SOLVE = 1e-9  # seconds, for each size cubed
 
 
 class Region:
@@ -55,14 +56,19 @@ class Region:
         self.cost = watch() / (1 if problem.cheap_hessian else 1 + problem.size)
         is_smooth = problem.cheap_hessian and problem.kinks is None
         self.is_cheap = is_smooth and self.cost < CHEAP
-        self._twins = optima.points[optima.twins & (optima.values < self.floor + 5 * SAME)]
+        self._twins = optima.points[optima.twins & (optima.values < self.floor + AGREEING)]
         self.witnesses = Witnesses(self.centre, np.zeros(1, int))
         others = self._admit(optima.points[1:][(~optima.twins & (optima.values < self.level))[1:]])
         loose = list(
             dict.fromkeys([*(limit.coordinate for limit in limits), *np.flatnonzero(flat)])
         )
         self.is_regular = not (loose or others)
-        work = 2 * problem.size * _EVALUATIONS_FOR_AN_END * (self.cost + 1e-9 * problem.size**3)
+        work = (
+            2
+            * problem.size
+            * _EVALUATIONS_FOR_AN_END
+            * (self.cost + _WORK_OF_A_SOLVE * problem.size**3)
+        )
         is_whole = is_smooth and work < _SURVEY_WORK
         self._surveyed = np.arange(problem.size) if is_whole else np.array(loose[:_MOST_LOOSE], int)
         if len(self._surveyed):
@@ -144,7 +150,7 @@ class Region:
         own = ends_of(problem, descend(problem, self.centre, tolerance=1e-2, most=0))
         ends = gathered([own, ends])
         leaders, twins = classify(problem, ends, self.centre.points[0])
-        mirrored = ends.points[twins & (ends.values < self.floor + 5 * SAME)]
+        mirrored = ends.points[twins & (ends.values < self.floor + AGREEING)]
         self._twins = np.concatenate([self._twins, mirrored])
         useful = ((leaders >= 0) & ~twins & (ends.values < self.level))[1:]
         new = useful & ((leaders == np.arange(len(leaders))) | ~ends.isolated)[1:]

@@ -22,8 +22,10 @@ _FLAT = 1e4  # a reach of so many sizes is a flat direction's, and its length is
 _FAR = 10.0  # times a quantity's usual size
 # How much of the height a bound must account for to set an end; the same for overflow.
 _MOVED_BY_BOUND, _MOVED_BY_OVERFLOW = 1e-3, 0.5
-_SLICES = 3
+_SLICES = 3  # witnesses that are tried for each task
 _MOST_NEW, _NUMBERS_AT_ONCE = 240, 2**22
+_RIGID = 1e4  # a spring's stiffness over its gap squared, which leaves under 1% of the gap
+_BEYOND = 1e-4  # of a range's width: a witness so far past an end is more than the end's error
 
 
 class BetterOptimumError(Exception):
@@ -171,14 +173,14 @@ class RangeSearch:
         """The best states where each quantity has moved by its gap."""
         problem, points = self.problem, states.points
         assert problem.inner is not None
-        spring = Spring(1e4 / gaps**2, gaps, slopes, states.hessians.diagonal(0, 1, 2))
+        spring = Spring(_RIGID / gaps**2, gaps, slopes, states.hessians.diagonal(0, 1, 2))
         return problem.at(
             problem.inner.correct(points, points, np.zeros(points.shape, bool), spring)
         )
 
     def _origins(self, promising: int, eagerness: float) -> tuple[np.ndarray, np.ndarray]:
         best, widths, trails = self._sides * self._ends, self._widths(), self.witnesses.trails
-        every, picks = np.arange(len(best)), [(self._inside(self._places), best + 1e-4 * widths)]
+        every, picks = np.arange(len(best)), [(self._inside(self._places), best + _BEYOND * widths)]
         if promising:
             promise = self._places + reaches(
                 self.problem, self.witnesses.states, self._slopes, self.floor + self._heights

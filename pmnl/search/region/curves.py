@@ -3,16 +3,18 @@
 import numpy as np
 
 from pmnl.search.newton import descend
-from pmnl.search.problem import States, joined
+from pmnl.search.problem import TINY, States, joined
 from pmnl.search.profiles import across_kinks
 from pmnl.search.quantities import Quantities
-from pmnl.search.region import Region
+from pmnl.search.region.survey import Region
 from pmnl.search.springs import pull_on
 
 _BEYOND, _HIGHEST = 1.7, 30.0  # heights: how far the curve goes, and the most that a gap shows
 _POINTS, _FEW_POINTS = 41, 15
 _LEVELLED = 0.01  # of the height: where an open profile has this much left to change, it ends
 _STIFFNESS = 1e3  # over the grid's spacing
+_FINEST = 1e-12  # a relative spacing that rounding still resolves
+_TOLERANCE, _COSTLY_TOLERANCE, _STEPS = 1e-9, 1e-4, 40  # for each point of the curve
 
 
 def _on_grid(
@@ -21,18 +23,21 @@ def _on_grid(
     """The profile near each value, from the `known` states that are both near and low."""
     problem, count = region.problem, len(grid)
     places = np.nan_to_num(quantity(known.points, np.zeros(1, int), 0)[0], nan=np.inf)
-    spacing = np.maximum(np.gradient(grid), 1e-12 * np.abs(grid) + 1e-150)
+    spacing = np.maximum(np.gradient(grid), _FINEST * np.abs(grid) + TINY)
     offsets = (places[:, None] - grid) / spacing
     scores = np.abs(offsets) + 2 * (known.values[:, None] - region.floor) / region.height
     origins = [scores.argmin(0)]
     if region.is_cheap and not region.is_regular:
-        origins += [(scores + 1e9 * (side * offsets < 0)).argmin(0) for side in (-1, 1)]
+        origins += [np.where(side * offsets < 0, np.inf, scores).argmin(0) for side in (-1, 1)]
     starts, tries = known.take(np.concatenate(origins)), len(origins)
     which, stiffness = np.zeros(tries * count, int), np.tile(_STIFFNESS / spacing**2, tries)
     pull = pull_on(quantity, which, starts.points, np.tile(grid, tries), stiffness)
-    tolerance, secants = 1e-9 if region.is_cheap else 1e-4, not problem.cheap_hessian
+    tolerance, secants = (
+        _TOLERANCE if region.is_cheap else _COSTLY_TOLERANCE,
+        not problem.cheap_hessian,
+    )
     found = descend(
-        problem, starts, tolerance=tolerance, most=40, radius=2.0, pull=pull, secants=secants
+        problem, starts, tolerance=tolerance, most=_STEPS, radius=2.0, pull=pull, secants=secants
     )
     found = across_kinks(problem, found, pull)
     assert found.pulled is not None
