@@ -14,6 +14,7 @@ from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.likelihood.pymc_model import build, storable
 from pmnl.likelihood.pymc_op import interpreted
+from pmnl.search.optima import Optima
 
 # Newton's method finishes faster than L-BFGS-B would, so that gets only the first steps.
 _FIRST_STEPS = 50
@@ -45,6 +46,17 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
     return coordinates.forward(natural), int(result.nit)
 
 
+def _with_swapped_labels(found: Optimum) -> Optima:
+    """A prior that prefers one labelling does not make the other a different fit."""
+    points, values, counts, twins = found.optima
+    if len(points) == 1 or found.problems or found.limits or found.flat.size:
+        return found.optima
+    from pmnl.estimators.posterior.relabelling import swaps_labels  # imports SciPy's optimisers
+
+    swapped = np.array([False, *(swaps_labels(found, point) for point in points[1:])])
+    return Optima(points, np.where(swapped, found.value, values), counts, twins | swapped)
+
+
 @dataclass(frozen=True, kw_only=True)
 class MAP(Optimiser):
     """Maximise the posterior density of the natural values, with no Jacobian.
@@ -73,4 +85,4 @@ class MAP(Optimiser):
             direct = minimise(objective, point, self.max_iterations - used, search="local")
             if not direct.problems and (found.problems or direct.value < found.value - _GAIN):
                 found, used = direct, used + direct.iterations
-        return replace(found, iterations=used)
+        return replace(found, iterations=used, optima=_with_swapped_labels(found))

@@ -23,16 +23,31 @@ from pmnl.plots.series import (
 )
 
 _BANDS = {"curve": "the curve", "observation": "a new observation"}
+_OFF_THE_PANEL = 1e4  # times the largest finite end
 _MOST_COLUMNS = 6  # individuals that fit across a page, so that each outcome has a row
+
+
+def _draw_band(ax: Axes, at: np.ndarray, ends: np.ndarray, joined: bool, colour: str) -> None:
+    """An open end runs off the panel, and leaves its limits alone."""
+    limits, finite = ax.dataLim.frozen(), np.isfinite(ends)
+    far = _OFF_THE_PANEL * np.abs(ends).max(where=finite, initial=1.0)
+    drawn = np.clip(ends, -far, far)
+    if joined:
+        ax.fill_between(at, *drawn, color=colour, alpha=0.15, linewidth=0, gid="band")
+    else:
+        ax.vlines(at, *drawn, color=colour, alpha=0.4, gid="band")
+    if np.isinf(ends).any():
+        ax.dataLim.set(limits)
+        ax.update_datalim(np.column_stack([np.tile(at, (2, 1))[finite], ends[finite]]))
 
 
 def _draw_prediction(
     ax: Axes, at: np.ndarray, band: pd.DataFrame, joined: bool, banded: bool, style: dict[str, Any]
 ) -> Any:
     colour = style["color"]
+    if banded:
+        _draw_band(ax, at, band[["lower", "upper"]].to_numpy().T, joined, colour)
     if not joined:
-        if banded:
-            ax.vlines(at, band["lower"], band["upper"], color=colour, alpha=0.4, gid="band")
         marks: dict[str, Any] = {
             "marker": "_",
             "markersize": 8,
@@ -40,9 +55,6 @@ def _draw_prediction(
             "linestyle": "none",
         }
         return ax.plot(at, band["estimate"].to_numpy(), color=colour, gid="curve", **marks)[0]
-    if banded:
-        ends = band["lower"].to_numpy(), band["upper"].to_numpy()
-        ax.fill_between(at, *ends, color=colour, alpha=0.15, linewidth=0, gid="band")
     return ax.plot(at, band["estimate"].to_numpy(), gid="curve", **style)[0]
 
 

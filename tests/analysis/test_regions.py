@@ -140,3 +140,15 @@ def test_a_term_that_vanishes_at_small_values_stays_in_the_mean(term):
     assert found.predict()["estimate"].to_numpy() == approx(design @ slopes, abs=1e-5)
     se = np.sqrt(squares / 10 * np.linalg.inv(design.T @ design)[1, 1])
     assert ends(found.conf_int("b"))[0] == approx(stats.t.interval(0.95, 10, slopes[1], se))
+
+
+def test_an_open_band_runs_off_its_panel():
+    """Nothing is seen before x = 5, so a decay could have begun from any height."""
+    x = np.linspace(0, 10, 21)
+    y = np.where(x < 5, np.nan, np.random.default_rng(9).normal(3, 1, len(x)))
+    found = fit_curve(lambda x, a, b, k: a + b * np.exp(-k * x), x, y, a=3, b=1, k=positive(1))
+    assert found.predict({"x": [0.0]}).upper_status.item() == "open"
+    figure = nl.plot_fits(found)
+    figure.draw_without_rendering()
+    heights = figure.findobj(lambda a: a.get_gid() == "band")[0].get_paths()[0].vertices
+    assert heights[heights[:, 0] == 0, 1].max() > figure.axes[0].get_ylim()[1]

@@ -157,3 +157,18 @@ def test_modes_of_one_height_that_fit_different_rows_are_no_twins():
     model = nl.Model(lambda m: {"y": pm.Cauchy.dist(m**3, 0.01)}, m=m)
     found = fit(model, {"y": [-8, -8, 8, 8]}, VI)
     assert (draws(found) > 0).mean() == approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("method", [nl.MAP(), nl.MCMC(random_seed=1)], ids=["MAP", "MCMC"])
+def test_a_weak_prior_on_the_labels_leaves_one_labelling(method):
+    generator = np.random.default_rng(0)
+    groups = generator.normal([[0], [10]], 1, (2, 50))
+    model = nl.Model(
+        lambda mu: {"y": pm.NormalMixture.dist([0.5, 0.5], mu, sigma=1)},
+        mu=nl.RealVector([9.0, 1.0], prior=pm.Normal.dist([0, 10], 10)),
+    )
+    found = nl.fit_model(nl.DataModel(model, {"y": groups.ravel()}), method)
+    ends = found.conf_int()[["lower", "upper"]].to_numpy()
+    exact = groups.mean(1)[:, None] + np.array([-1.96, 1.96]) / np.sqrt(50)
+    assert found.converged
+    assert ends == pytest.approx(exact, abs=0.04)

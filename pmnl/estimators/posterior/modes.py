@@ -7,7 +7,7 @@ from scipy import special
 
 from pmnl.backend.composite import Composite
 from pmnl.estimators.base import Optimum
-from pmnl.estimators.posterior.relabelling import Relabelling, relabel, relabellings
+from pmnl.estimators.posterior.relabelling import Relabelling, relabel, relabellings, swaps_labels
 from pmnl.sampling.proposal import Proposal, weigh
 from pmnl.search.optima import SAME
 
@@ -59,7 +59,11 @@ def _distinct(
         if any(_distance(o, found.point) < _SAME_PLACE for family in families for o in family):
             continue
         marks = _marks(found)
-        same = (f for f in families if np.abs(_marks(f[0]) - marks).max() < _ALIKE)
+        same = (
+            f
+            for f in families
+            if np.abs(_marks(f[0]) - marks).max() < _ALIKE or swaps_labels(f[0], found.point)
+        )
         if family := next(same, None):
             family.append(found)
         else:
@@ -67,13 +71,16 @@ def _distinct(
     for family in families:
         if family[0] is not best or np.ptp([o.value for o in family]) > SAME:  # or the search chose
             family.sort(key=lambda o: float(np.linalg.norm((o.point - start) / best.typical)))
+            heights = np.array([_marks(o)[0] for o in family])  # the prior may prefer a labelling
+            family.insert(0, family.pop(int(np.argmax(heights < heights.min() + _ALIKE))))
     return families
 
 
 class Modes:
     """The modes that a search found, given its `best`, which must be ordinary.
 
-    A twin has the same fitted distributions and prior density as another mode, and counts as that.
+    A twin counts as another mode. It has that mode's labels swapped, or else the same fitted
+    distributions and prior density.
 
     Attributes
     ----------

@@ -21,11 +21,11 @@ def _apply(relabelling: Relabelling, natural: np.ndarray) -> np.ndarray:
     return signs * natural[..., sources] + offsets
 
 
-def _between(mode: Optimum, twin: Optimum) -> Relabelling | None:
+def _between(mode: Optimum, twin: np.ndarray, with_prior: bool = True) -> Relabelling | None:
     """The one that takes `mode` to `twin`, if there is one and it holds around them too."""
     objective = mode.objective
     coordinates = objective.coordinates
-    here, there = coordinates.backward(mode.point), coordinates.backward(twin.point)
+    here, there = coordinates.backward(mode.point), coordinates.backward(twin)
     noise = np.random.default_rng(0).standard_normal((_CHECKS, len(mode.point)))
     points = mode.point + noise @ mode.root.T
     around = coordinates.backward(points)
@@ -37,13 +37,22 @@ def _between(mode: Optimum, twin: Optimum) -> Relabelling | None:
     forms = _FORMS[misses[targets, sources].argmin(axis=1)]
     found = tuple(map(tuple, np.column_stack([sources, forms]).tolist()))
     images = coordinates.forward(_apply(found, around))
-    before, after = objective(points, 0)[0], objective(images, 0)[0]
+    before, after = (
+        objective(x, 0)[0] + (0.0 if with_prior else objective.log_base(x))
+        for x in (points, images)
+    )
     return found if np.allclose(before, after, rtol=1e-10, atol=_EQUAL) else None
+
+
+def swaps_labels(mode: Optimum, point: np.ndarray) -> bool:
+    """Whether elements only change places, with the same likelihood, whatever the prior says."""
+    found = _between(mode, point, with_prior=False) or ()
+    return any(source != k for k, (source, _, _) in enumerate(found))
 
 
 def relabellings(pairs: Iterable[tuple[Optimum, Optimum]]) -> list[Relabelling]:
     """Those that take a mode to its twin, and all that follow by doing one after another."""
-    steps = [step for pair in pairs if (step := _between(*pair))]
+    steps = [step for mode, twin in pairs if (step := _between(mode, twin.point))]
     found = list(dict.fromkeys(steps))
     for first in found:  # which grows
         for step in steps:
