@@ -29,7 +29,7 @@ _CLOSE = 1e-2  # of the height: a decrement so small that the model's last step 
 
 class Goal(NamedTuple):
     """What `Strides` needs to know of each profile. A station that is `gain` under the `floor` ends
-    them all."""
+    them all. The `frontier` is the furthest place at which any witness lies."""
 
     floor: float
     heights: np.ndarray | float
@@ -37,6 +37,7 @@ class Goal(NamedTuple):
     blur: float
     gain: float = np.inf
     known: np.ndarray | float = np.nan
+    frontier: np.ndarray | float = np.nan
 
 
 class Trails(NamedTuple):
@@ -87,6 +88,7 @@ def _rulers(
     sides: np.ndarray,
     pulled: States,
     scales: np.ndarray | float,
+    frontier: np.ndarray | float,
 ) -> tuple[np.ndarray, ...]:
     is_log = quantities.is_log[which]
     sizes = np.hypot.reduce(pulled.gradients * problem.sizes(pulled.points), axis=1)
@@ -100,9 +102,9 @@ def _rulers(
     least = np.clip(
         np.hypot.reduce(pulled.gradients * problem.typical, axis=1), _FINEST * sizes, sizes
     )
-    # A logarithm has no natural zero but where it began.
+    # A logarithm has no natural zero. It is far out only past all that is known.
     return (
-        is_log * sides * pulled.values,
+        np.where(is_log, np.fmax(sides * pulled.values, frontier), 0.0),
         np.where(is_log, 1.0, least),
         sizes,
         np.inf + sizes,
@@ -222,7 +224,7 @@ def follow(
         origins,
         pulled,
         sides,
-        _rulers(problem, quantities, which, sides, pulled, scales),
+        _rulers(problem, quantities, which, sides, pulled, scales, goal.frontier),
         goal,
     )
     for k in np.flatnonzero(~(origins.finite & pulled.finite)):

@@ -251,7 +251,7 @@ class Strides:
             here.place - self.first,
             here.place - before.place,
         )
-        is_far = travelled > _FAR * size and (is_log or out > 0)
+        is_far = travelled > _FAR * size and out > is_log * _FAR / 2
         self._stuck = (self._stuck + 1) * is_stuck
         if is_stuck:  # held fast far out, it has met overflow
             return is_far and self._stuck > 1 and not here.settled

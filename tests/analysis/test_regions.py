@@ -1,6 +1,7 @@
 """Intervals and bands are the extremes over the whole likelihood region."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from cases import fit, line, load, straight_line
 from curve_cases import curve_model, fit_curve, positive
@@ -152,3 +153,25 @@ def test_an_open_band_runs_off_its_panel():
     figure.draw_without_rendering()
     heights = figure.findobj(lambda a: a.get_gid() == "band")[0].get_paths()[0].vertices
     assert heights[heights[:, 0] == 0, 1].max() > figure.axes[0].get_ylim()[1]
+
+
+@pytest.mark.parametrize("counts", [True, False], ids=["binomial", "normal"])
+def test_a_mean_near_zero_at_a_limit_has_a_finite_band(counts):
+    """The best curve is a sheer step, so below it the mean is 0 to any number of digits."""
+
+    def chance(dose, half, slope):
+        return 1 / (1 + (half / dose) ** slope)
+
+    def outcome(dose, half, slope):
+        p = chance(dose, half, slope)
+        return {"k": pm.Binomial.dist(10, p) if counts else pm.Normal.dist(10 * p, 1)}
+
+    dose, k = np.repeat([0.1, 1, 10, 100], 2), np.array([0, 0, 0, 0, 4, 7, 10, 10])
+    model = nl.Model(outcome, dose=nl.Covariate(), half=positive(1), slope=positive(1))
+    found = fit(model, {"dose": dose, "k": k})
+    grid = np.meshgrid(np.geomspace(3, 30, 400), np.geomspace(0.5, 5, 400))
+    p = chance(dose[:, None, None], *grid).T
+    logs = stats.binom.logpmf(k, 10, p) if counts else stats.norm.logpdf(k, 10 * p)
+    inside = found.loglik - stats.chi2.ppf(0.95, 1) / 2 < logs.sum(2).T
+    highest = 10 * chance(3, *grid)[inside].max()
+    assert found.predict({"dose": [3]}).upper.item() == approx(highest, rel=0.01)

@@ -226,7 +226,8 @@ class RangeSearch:
         for first in range(0, len(tasks), step):
             own, starts = tasks[first : first + step], states.take(origins[first : first + step])
             known = np.where(self._endings == Ending.FAILED, np.nan, self._ends)[own]
-            goal = Goal(self.floor, self._heights[own], self.precision, MOST_BLUR, _BETTER, known)
+            heights, frontier = self._heights[own], self._inside(self._places, _NOTABLE).max(0)[own]
+            goal = Goal(self.floor, heights, self.precision, MOST_BLUR, _BETTER, known, frontier)
             trails = follow(
                 self.problem,
                 self.quantities,
