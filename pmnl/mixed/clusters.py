@@ -16,7 +16,7 @@ from pmnl.mixed.modes import Joint, adder
 
 Columns = tuple[Hashable, ...]
 _NODES = {1: 11, 2: 5, 3: 3}  # by the number of effects, for an integral at each of many draws
-_STRETCHED_NODES = {1: 41, 2: 21}
+_STRETCHED_NODES = {1: 61, 2: 21}
 _NUMBERS_AT_ONCE = 2**22  # draws times rows
 
 

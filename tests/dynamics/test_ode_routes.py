@@ -163,10 +163,12 @@ def test_a_solve_that_pauses_gives_the_same_numbers(monkeypatch):
     assert (solved(dm, "x", 1) == expected).all()
 
 
-def test_a_long_solve_hears_an_interrupt():
+def test_a_long_solve_hears_an_interrupt(request):
     """It would take many minutes."""
     dm = oscillator(5e4 * np.arange(1, 20_000))
     solved(oscillator([1.0]), "x")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     timer.start()
     with pytest.raises(KeyboardInterrupt):
