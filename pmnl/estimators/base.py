@@ -66,6 +66,11 @@ class Optimum:
     held: tuple[int, ...] = ()
     starts: pd.DataFrame | None = None
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether a normal distribution describes it."""
+        return not (self.problems or self.limits or self.flat.size or self.held)
+
     def conditional(self) -> Conditional:
         """The random effects given the data: as the criterion has them, or else at their modes."""
         criterion = self.objective

@@ -49,7 +49,7 @@ def _find_map(objective: Objective, start: np.ndarray, steps: int) -> tuple[np.n
 def _with_swapped_labels(found: Optimum) -> Optima:
     """A prior that prefers one labelling does not make the other a different fit."""
     points, values, counts, twins = found.optima
-    if len(points) == 1 or found.problems or found.limits or found.flat.size:
+    if len(points) == 1 or not found.is_ordinary:
         return found.optima
     from pmnl.estimators.posterior.relabelling import swaps_labels  # imports SciPy's optimisers
 

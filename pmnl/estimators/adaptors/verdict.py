@@ -9,7 +9,7 @@ from pmnl.findings import Finding, fault
 from pmnl.likelihood.objective import Objective
 from pmnl.search.limits import Limit, Settled, newton_step, tangent
 from pmnl.search.optima import Optima, blur_at
-from pmnl.search.problem import Problem, States
+from pmnl.search.problem import TINY, Problem, States
 from pmnl.search.steps import LEAST_CURVATURE, equilibrated
 
 # On data with almost no noise, rounding alone keeps the squared Newton decrement near 1e-4.
@@ -18,7 +18,6 @@ _STEEP = 0.1  # a slope that remains where arithmetic ends
 _MOST_ROUNDING = 0.01  # in the objective
 _NEGLIGIBLE = 1e-6  # of a standard error, a direction or a unit curvature: the search's own error
 _NAMED = 0.2  # of the largest part in a direction, for a coordinate to be named with it
-_TINY = 1e-300  # keeps a scale from being 0
 
 
 def _curvature_problem(
@@ -33,7 +32,7 @@ def _curvature_problem(
     if is_low and values[0] > LEAST_CURVATURE and not spent:
         return None
     sizes = problem.sizes(state.points[0])[moving]
-    weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + _TINY)
+    weakest = np.abs(vectors[:, 0]) * np.sqrt(np.abs(hessian.diagonal()) + TINY**2)
     along = names[moving][weakest > _NAMED * weakest.max()]
     pulled = [names[moving][np.argmax(np.abs(step) / sizes)]]
     if spent:

@@ -23,11 +23,6 @@ _NEGLIGIBLE = 1e-5  # a share by Laplace's approximation that no correction woul
 _WEIGHING_DRAWS = 500  # for each mode, which give its mass to about 5% of itself
 
 
-def is_ordinary(optimum: Optimum) -> bool:
-    """Whether a normal distribution describes it."""
-    return not (optimum.problems or optimum.limits or optimum.flat.size or optimum.held)
-
-
 def _distance(optimum: Optimum, point: np.ndarray) -> float:
     return float(np.linalg.norm(np.linalg.solve(optimum.root, point - optimum.point)))
 
@@ -54,7 +49,7 @@ def _distinct(
     families = [[best]]
     for row in rows[:_MOST_POLISHED]:
         found = polish(optima.points[row])
-        if found is None or not is_ordinary(found):
+        if found is None or not found.is_ordinary:
             continue
         if any(_distance(o, found.point) < _SAME_PLACE for family in families for o in family):
             continue

@@ -8,7 +8,7 @@ from pmnl.errors import InputError, listing
 from pmnl.estimators.base import Optimum, Values
 from pmnl.estimators.marginal.search import minimise_marginal
 from pmnl.estimators.optimiser import minimise
-from pmnl.estimators.posterior.modes import Modes, is_ordinary
+from pmnl.estimators.posterior.modes import Modes
 from pmnl.likelihood.data_model import DataModel
 from pmnl.likelihood.objective import Objective
 from pmnl.mixed.integrals import Gaussian, Rule
@@ -84,7 +84,7 @@ class Survey:
             root = np.diag(best.typical) / 2
         self.origins = [Origin(best.objective if best else target, point, root)]
         self.masses = np.ones(1)
-        if best and is_ordinary(best):
+        if best and best.is_ordinary:
             self.modes = Modes(best, point, lambda near: _minimise(target, near, "local"))
             real = [self.modes.optima[k] for k in self.modes.real]
             self.origins = [Origin(mode.objective, mode.point, mode.root) for mode in real]
